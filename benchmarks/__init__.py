@@ -1,0 +1,1 @@
+"""Measurements beside peers. Run one from the project's root: `python -m benchmarks.inference`."""

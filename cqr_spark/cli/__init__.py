@@ -1,0 +1,1 @@
+"""The `cqr-spark` command, which `jobs/` and Databricks wheel tasks call too."""

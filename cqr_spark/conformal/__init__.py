@@ -1,0 +1,1 @@
+"""The arithmetic of conformal intervals, on plain NumPy arrays."""

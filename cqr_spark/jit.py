@@ -1,0 +1,18 @@
+"""How kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(signature: Any = None) -> Callable[[Callable[..., Any]], Any]:
+    """Compile with Numba, once per machine where a cache can be written, otherwise once per process."""
+
+    def compile_(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(signature, cache=True, nogil=True, error_model="numpy")(function)
+        except RuntimeError:  # Numba finds no folder for its cache, as when the package is in a zip.
+            return numba.njit(signature, nogil=True, error_model="numpy")(function)
+
+    return compile_

@@ -1,0 +1,1 @@
+"""From feature columns to a band: encoding, training and fast inference."""
