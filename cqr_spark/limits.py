@@ -8,6 +8,8 @@ LIMITS = {
     "targets": (2_000, "Fit several models."),
     "levels": (50, "Give fewer alphas."),
     "thresholds (groups × targets × levels)": (5_000_000, "Use fewer groups, or fit several models."),
+    "windows": (10_000, "Choose a wider window."),
+    "tests (windows × groups × targets × levels)": (5_000_000, "Choose a wider window, or a shorter table."),
     "megabytes of model": (1_000, "Fit fewer targets in each model, or smaller trees."),
     "megabytes of model on Spark Connect": (100, "Fit fewer targets in each model, or use classic Spark."),
 }

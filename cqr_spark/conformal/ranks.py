@@ -1,0 +1,24 @@
+"""Which order statistic gives the coverage (Romano, Patterson and Candès, 2019)."""
+
+import math
+from fractions import Fraction
+
+
+def exact(alpha: float | Fraction) -> Fraction:
+    """The alpha that the user typed, not the float nearest to it."""
+    return Fraction(str(alpha))
+
+
+def conformal_rank(n: int, alpha: float | Fraction) -> int:
+    """Rank, from 1, of the score that covers at least ``1 - alpha``. Above ``n``, no finite interval does."""
+    return math.ceil((int(n) + 1) * (1 - exact(alpha)))
+
+
+def rows_needed(alpha: float | Fraction) -> int:
+    """The fewest calibration rows for which `conformal_rank` exists."""
+    return math.ceil(1 / exact(alpha)) - 1
+
+
+def level_label(alpha: float) -> str:
+    """The coverage as it appears in column names: 0.025 gives ``97_5``."""
+    return f"{float(100 * (1 - exact(alpha))):.10g}".replace(".", "_")

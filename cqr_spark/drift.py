@@ -1,0 +1,107 @@
+"""Tests of whether new rows are still exchangeable with the calibration rows.
+
+Each allows for the calibration table being a sample too: under exchangeability the count in a window is
+beta-binomial, not binomial. Holm's adjustment over every test of a run keeps false alarms under control.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from cqr_spark.conformal.metrics import holm
+from cqr_spark.localise.clusters import FAR_SHARE
+from cqr_spark.localise.localisation import Localisation
+from cqr_spark.scorer import Scorer
+
+COLUMNS = ["check", "window", "target", "alpha", "group", "n", "observed", "expected", "p_value", "alarm"]
+_LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005}
+"""On a huge table everything is significant. An alarm also needs a difference that could matter."""
+
+
+@dataclass(frozen=True)
+class WindowCounts:
+    windows: list[str]
+    inputs: pd.DataFrame
+    """``window, target, cluster, n, far, unseen``."""
+    misses: pd.DataFrame
+    """``window, series, group, n, missed``."""
+
+
+def test_drift(counts: WindowCounts, scorer: Scorer, localisations: list[Localisation], level: float) -> pd.DataFrame:
+    """One row for each test, with its adjusted p-value."""
+    parts = [_coverage(counts.misses, scorer)] if len(counts.misses) else []
+    for t, own in counts.inputs.groupby("target"):
+        target, localisation = scorer.quantiles.targets[t], localisations[t]
+        totals = own.groupby("window", as_index=False)[["n", "far", "unseen"]].sum()
+        sampled = localisation.clusters.sampled + 1
+        far = np.floor(FAR_SHARE * sampled) + 1
+        parts.append(_cluster_shift(own, localisation).assign(target=target))
+        parts.append(_excess("far rows", totals, "far", far, sampled).assign(target=target))
+        if t == 0 and len(scorer.groups):
+            # Good and Turing: new groups turn up about as often as groups seen once did.
+            sizes = scorer.thresholds.counts.max(axis=1)
+            parts.append(_excess("unseen groups", totals, "unseen", np.sum(sizes == 1) + 1, sizes.sum() + 2))
+    tests = pd.DataFrame([row for part in parts for row in part.to_dict("records")]).reindex(columns=COLUMNS)
+    tests["p_value"] = holm(tests["p_value"].to_numpy())
+    matters = (tests["observed"] - tests["expected"]).abs() >= tests["check"].map(_LEAST_EFFECT)
+    tests["alarm"] = (tests["p_value"] < level) & matters
+    tests = tests.sort_values(["check", "target", "alpha", "window", "group"], na_position="first", ignore_index=True)
+    return tests.assign(window=np.array(counts.windows, dtype=object)[tests["window"]])
+
+
+def _excess(check: str, counts: pd.DataFrame, column: str, beyond: Any, places: Any) -> pd.DataFrame:
+    """Whether `column` is too high, where a new row falls in `beyond` of the `places` between calibration rows."""
+    hits, n = counts[column].to_numpy(), counts["n"].to_numpy()
+    share = beyond / places
+    # Summing the beta-binomial takes time in proportion to n. For large n, a beta with its variance is as good.
+    size = 1 / (1 / (places + 1) + places / (places + 1) / n) - 1
+    large = stats.beta.sf((hits - 0.5) / n, share * np.maximum(size, 1), (1 - share) * np.maximum(size, 1))
+    exact = (hits > n * share) & (hits <= 2_000)
+    a, b = (np.broadcast_to(value, n.shape)[exact] for value in (beyond, places - beyond))
+    p = np.where(hits > n * share, large, 1.0)
+    cases, which = np.unique(np.column_stack([hits[exact] - 1, n[exact], a, b]), axis=0, return_inverse=True)
+    p[exact] = np.clip(stats.betabinom.sf(*cases.T), 0, 1)[which.ravel()]
+    return counts.assign(check=check, observed=hits / n, expected=share, p_value=p)
+
+
+def _coverage(misses: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
+    thresholds, alphas = scorer.thresholds, np.array(scorer.quantiles.rule.alphas)
+    parts = []
+    for series, own in misses.groupby("series"):
+        t, level = divmod(series, len(alphas))
+        whole = own.groupby("window", as_index=False)[["n", "missed"]].sum()
+        slices = [whole.assign(rows=thresholds.counts[:, t].sum())]
+        if len(scorer.groups):
+            rows = thresholds.pool_sizes(t, level)[thresholds.pools(t, level)[own["group"]]]
+            names = np.array([*scorer.groups.names, "(unseen)"], dtype=object)[own["group"]]
+            slices.append(own.assign(rows=np.maximum(rows, 1 / alphas[level]), group=names))
+        for one in slices:
+            places = one["rows"].to_numpy() + 1
+            tested = _excess("coverage", one, "missed", alphas[level] * places, places)
+            tested = tested.assign(observed=1 - tested["observed"], expected=1 - alphas[level])
+            parts.append(tested.assign(target=scorer.quantiles.targets[t], alpha=alphas[level]))
+    return pd.concat(parts)
+
+
+def _cluster_shift(counts: pd.DataFrame, localisation: Localisation) -> pd.DataFrame:
+    """`observed` is the share of rows that would have to change cluster; `expected`, what chance alone gives."""
+    before = localisation.sizes * localisation.weights
+    now = counts.pivot(index="window", columns="cluster", values="n").reindex(columns=range(len(before))).fillna(0)
+    new, old = now.to_numpy(), before.sum()
+    n = new.sum(axis=1, keepdims=True)
+    pooled = (new + before) / (n + old)
+    variance = pooled * (1 - pooled) * (1 / n + 1 / old)
+    gaps = new / n - before / old
+    # Centroids were fitted to the calibration rows, so these spread over them more evenly than new rows do.
+    overfit = 1 + _OVERFIT * min(1.0, localisation.clusters.sampled / old) * n / (n + old)
+    chi_square = np.sum(gaps**2 * (1 - pooled) / np.where(variance > 0, variance, np.inf) / overfit, axis=1)
+    p = stats.chi2.sf(chi_square, max(len(before) - 1, 1))
+    chance = np.sqrt(2 / np.pi * variance).sum(axis=1) / 2
+    columns = {"window": now.index, "n": n[:, 0].astype(int), "observed": np.abs(gaps).sum(axis=1) / 2}
+    return pd.DataFrame(columns | {"check": "cluster shift", "expected": chance, "p_value": p})
+
+
+_OVERFIT = 1.0

@@ -1,0 +1,164 @@
+"""The compiled loops of localisation: fading clusters, the weighted quantile, and the test of significance."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from cqr_spark.jit import kernel
+from cqr_spark.localise.counts import STRIDE
+
+_HALF_LEVEL = 0.005
+"""Each tail of the two-sided test at 0.01."""
+
+
+def coverage_ratio(alpha: Fraction) -> tuple[float, float]:
+    """``1 - alpha`` as two whole numbers, small enough that products with counts stay exact in doubles."""
+    coverage = (1 - alpha).limit_denominator(1_000_000)
+    return float(coverage.numerator), float(coverage.denominator)
+
+
+@kernel()
+def fade_order(distances: np.ndarray) -> np.ndarray:
+    """``[row, place]``: clusters from farthest to nearest. Counting those nearer is faster here than sorting."""
+    count, rows = distances.shape
+    order = np.empty((rows, count), np.uint8)
+    nearer = np.empty(256, np.int64)
+    for start in range(0, rows, 256):
+        for c in range(count):
+            own = distances[c, start : start + 256]
+            nearer[:] = 0
+            for other in range(count):
+                theirs = distances[other, start : start + 256]
+                if other < c:
+                    for r in range(len(own)):
+                        nearer[r] += theirs[r] <= own[r]
+                else:
+                    for r in range(len(own)):
+                        nearer[r] += theirs[r] < own[r]
+            for r in range(len(own)):
+                order[start + r, count - 1 - nearer[r]] = c
+    return order
+
+
+@kernel()
+def neighbourhoods(
+    order: np.ndarray, pool: np.ndarray, tallies: np.ndarray, fewest: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How many clusters fade for each row, and the sums of ``tallies[pool, cluster]`` over those that stay.
+
+    The first tally is the number of calibration rows.
+    """
+    rows, count = order.shape
+    faded, sums = np.empty(rows, np.int64), np.zeros((rows, tallies.shape[2]))
+    for r in range(rows):
+        place = count
+        while place > 0 and (place == count or sums[r, 0] < fewest[pool[r]]):
+            place -= 1
+            for t in range(tallies.shape[2]):
+                sums[r, t] += tallies[pool[r], order[r, place], t]
+        faded[r] = place
+    return faded, sums
+
+
+@kernel(fastmath={"reassoc"}, inline="always")
+def _weighted(weights: np.ndarray, table: np.ndarray, row: int) -> float:
+    total = 0.0
+    for c in range(len(weights)):
+        total += weights[c] * table[np.uint64(row), c]
+    return total
+
+
+@kernel(fastmath={"reassoc"})
+def weighted_quantile(
+    counts: tuple, sizes: np.ndarray, pool: int, weights: np.ndarray, unit: float, ratio: tuple[float, float]
+) -> float:
+    """The smallest score s with ``Σ w·count(≤ s) ≥ (1 - α)(Σ w·n + unit)``, or infinity if there is none.
+
+    With whole-number weights (in `unit`s) every sum is exact.
+    """
+    starts, score, cluster, count, running = counts
+    start, end = starts[pool], starts[pool + 1]
+    needed = ratio[0] * (_weighted(weights, sizes, pool) + unit)
+    low, high = start // STRIDE, (end - 1) // STRIDE
+    before = _weighted(weights, running, low)
+    for i in range(low * STRIDE, start):
+        before += weights[cluster[i]] * count[i]
+    while low < high:
+        middle = (low + high + 1) // 2
+        short = (_weighted(weights, running, middle) - before) * ratio[1] < needed
+        low, high = (middle, high) if short else (low, middle - 1)
+    total = _weighted(weights, running, low) - before
+    for i in range(low * STRIDE, end):
+        total += weights[cluster[i]] * count[i]
+        if total * ratio[1] >= needed:
+            return score[i]
+    return np.inf
+
+
+@kernel()
+def path_thresholds(
+    counts: tuple,
+    sizes: np.ndarray,
+    base: np.ndarray,
+    ratio: tuple[float, float],
+    order: np.ndarray,
+    faded: np.ndarray,
+    pool: np.ndarray,
+    steps: int,
+    q: np.ndarray,
+) -> None:
+    """Fill ``q[row, 1:]`` from the row's own threshold in ``q[row, 0]``, repeating the last once the path has ended.
+
+    With two columns, only the end of the path is computed.
+    """
+    whole_path = q.shape[1] > 2
+    weights = np.empty(len(base))
+    for r in range(len(order)):
+        for c in range(len(base)):
+            weights[c] = base[c] * steps
+        at, threshold, changed = 1, q[r, 0], False
+        for place in range(faded[r]):
+            c = order[r, place]
+            changed |= sizes[pool[r], c] > 0
+            for left in range(steps - 1 if whole_path else 0, -1, -1):
+                weights[c] = base[c] * left
+                if changed and (whole_path or place == faded[r] - 1):
+                    threshold = weighted_quantile(counts, sizes, pool[r], weights, float(steps), ratio)
+                    if threshold == np.inf:  # Only with uneven base weights. The row keeps its last finite one.
+                        threshold = q[r, at - 1]
+                if whole_path:
+                    q[r, at] = threshold
+                    at += 1
+        for later in range(at, q.shape[1]):
+            q[r, later] = threshold
+
+
+@kernel()
+def _log_choose(n: float, k: float) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+
+
+@kernel()
+def unusual(hits: np.ndarray, drawn: np.ndarray, all_hits: np.ndarray, everyone: np.ndarray) -> np.ndarray:
+    """Whether twice the smaller hypergeometric tail of `hits` among `drawn` is below 0.01."""
+    out = np.zeros(len(hits), np.bool_)
+    for r in range(len(hits)):
+        x, m, marked, n = hits[r], drawn[r], min(all_hits[r], everyone[r]), everyone[r]
+        if m >= n or x > m:
+            continue
+        if x < m * marked / n:  # The lower tail of the hits is the upper tail of the rest.
+            x, marked = m - x, n - marked
+        variance = m * marked / n * (1 - marked / n) * (n - m) / (n - 1)
+        if variance > 25 and x - m * marked / n < 2 * math.sqrt(variance):
+            continue
+        tail = term = math.exp(_log_choose(marked, x) + _log_choose(n - marked, m - x) - _log_choose(n, m))
+        while tail < _HALF_LEVEL:
+            shrink = (marked - x) * (m - x) / ((x + 1) * (n - marked - m + x + 1))
+            # Later terms shrink faster still, so a geometric series bounds what is left.
+            if shrink < 1 and tail + term * shrink / (1 - shrink) < _HALF_LEVEL:
+                out[r] = True
+                break
+            term *= shrink
+            tail, x = tail + term, x + 1
+    return out

@@ -1,0 +1,65 @@
+"""Counting one partition's scores on a grid."""
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.jit import kernel
+from cqr_spark.localise.grid import Grid
+
+FIELDS = {
+    **dict.fromkeys(["pool", "cluster", "count", "covered"], "long"),
+    **dict.fromkeys(["top", "least", "most"], "double"),
+}
+
+
+class Tally:
+    def __init__(self, grid: Grid, clusters: int) -> None:
+        self._grid = grid
+        self._counts = np.zeros((len(grid.top), clusters, 2), dtype=np.int64)
+        self._range = np.tile([np.inf, -np.inf], (len(grid.top), 1))
+        self._kept: list[pd.DataFrame] = []
+
+    def add(self, pool: np.ndarray, score: np.ndarray, cluster: np.ndarray, covered: np.ndarray) -> None:
+        """A NaN score is a row with no label."""
+        grid = self._grid
+        score = score + 0.0  # Contiguous, and without -0.
+        if len(grid.top):
+            _count(grid.starts, grid.top, pool, score, cluster.copy(), covered.copy(), self._counts, self._range)
+        kept = (grid.resolution.step[pool] == 0) & ~np.isnan(score)
+        if kept.any():
+            self._kept.append(_frame(pool[kept], cluster[kept], 1, covered[kept], *[score[kept]] * 3))
+
+    def result(self) -> pd.DataFrame:
+        cell, cluster = np.nonzero(self._counts[:, :, 0])
+        counts, extremes = self._counts[cell, cluster].T, self._range[cell].T
+        counted = _frame(self._grid.pool[cell], cluster, *counts, self._grid.top[cell], *extremes)
+        return pd.concat([counted, *self._kept], ignore_index=True)
+
+
+def _frame(*columns: np.ndarray | int) -> pd.DataFrame:
+    frame = pd.DataFrame(dict(zip(FIELDS, columns)))
+    return frame.astype({"covered": np.int64, "cluster": np.int64})
+
+
+@kernel()
+def _count(
+    starts: np.ndarray,
+    tops: np.ndarray,
+    pool: np.ndarray,
+    score: np.ndarray,
+    cluster: np.ndarray,
+    covered: np.ndarray,
+    counts: np.ndarray,
+    extremes: np.ndarray,
+) -> None:
+    for r in range(len(score)):
+        cell, left = starts[pool[r]], starts[pool[r] + 1] - starts[pool[r]]
+        if left == 0 or np.isnan(score[r]):
+            continue
+        while left > 1:
+            half = left >> 1
+            cell += half * (tops[np.uint64(cell + half - 1)] < score[r])
+            left -= half
+        counts[cell, cluster[r], 0] += 1
+        counts[cell, cluster[r], 1] += covered[r]
+        extremes[cell, 0], extremes[cell, 1] = min(extremes[cell, 0], score[r]), max(extremes[cell, 1], score[r])

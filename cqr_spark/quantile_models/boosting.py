@@ -1,0 +1,58 @@
+"""Calling LightGBM to train: repeatable for any number of threads, silent, and with users' parameters on top."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import lightgbm
+import numpy as np
+from lightgbm.basic import _ConfigAliases
+
+from cqr_spark.errors import CQRError, suggestion
+
+Folds = list[tuple[np.ndarray, np.ndarray]]
+_FIXED = {"verbosity": -1, "deterministic": True, "force_col_wise": True}
+
+
+def check_params(params: dict[str, Any]) -> None:
+    """LightGBM would ignore a misspelt name."""
+    known = {"objective", *(name for names in _ConfigAliases._get_all_param_aliases().values() for name in names)}
+    for name in params:
+        if name not in known:
+            raise CQRError(f"LightGBM has no parameter {name!r}. {suggestion(name, sorted(known))}")
+
+
+def overridden(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
+    """LightGBM prefers a parameter's main name to an alias, so ours must go where theirs is given under any."""
+    return {name: value for name, value in ours.items() if not _ConfigAliases.get(name) & set(theirs)} | theirs
+
+
+@dataclass(frozen=True)
+class Trainer:
+    categorical: list[int]
+    seed: int
+    threads: int
+
+    def train(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray) -> bytes:
+        params = self._complete(params)
+        return _text(lightgbm.train(params, self._dataset(params, x, y, None)), -1)
+
+    def cross_train(
+        self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, folds: Folds, weight: np.ndarray | None = None
+    ) -> list[bytes]:
+        """One booster for each fold, all stopped at the round that is best over the held-out rows."""
+        params = self._complete(params)
+        result = lightgbm.cv(params, self._dataset(params, x, y, weight), folds=folds, return_cvbooster=True)
+        together: Any = result["cvbooster"]
+        return [_text(booster, together.best_iteration) for booster in together.boosters]
+
+    def _complete(self, params: dict[str, Any]) -> dict[str, Any]:
+        return overridden(_FIXED | {"seed": self.seed, "num_threads": self.threads}, params)
+
+    def _dataset(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, weight: Any) -> lightgbm.Dataset:
+        return lightgbm.Dataset(x.T, y, weight=weight, categorical_feature=self.categorical, params=params)
+
+
+def _text(booster: lightgbm.Booster, rounds: int) -> bytes:
+    """The trees alone: the parameters that follow them hold the number of threads, which is no part of a model."""
+    trees, end, _ = booster.model_to_string(num_iteration=rounds).partition("end of trees\n")
+    return (trees + end).encode()

@@ -1,0 +1,153 @@
+"""Training the default model. Boosting on the pinball loss learns the signal slowly, so the signal comes first.
+
+1. The centre μ: a blend of a ridge regression and of trees, weighted by how each does out of fold.
+2. The scale s: trees with the gamma loss, on the absolute out-of-fold residuals.
+3. The edges: quantiles of residual / s.
+"""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.optimize import nnls
+
+from cqr_spark.quantile_models.bands import split_gains
+from cqr_spark.quantile_models.boosting import Folds, Trainer, overridden
+from cqr_spark.quantile_models.forest import Forest
+from cqr_spark.quantile_models.linear import learn_linear
+from cqr_spark.quantile_models.location_scale import LocationScaleBand
+from cqr_spark.quantile_models.specs import LocationScale
+from cqr_spark.quantile_models.warp import learn_warp
+
+_SMALL, _MEDIUM, _LARGE = 3_000, 25_000, 100_000
+"""Rows up to which there are 8, 5 and 3 folds. Beyond, one holdout is as good, and far quicker."""
+_MOST_FEATURES = 128
+_NOISE_ROWS = 120_000
+"""The noise is smoother than the signal, and this many rows are enough to learn it."""
+_SHARED = {"min_data_in_bin": 1, "feature_pre_filter": False, "feature_fraction_bynode": 0.7}
+
+
+def train_location_scale(
+    spec: LocationScale, trainer: Trainer, x: np.ndarray, y: np.ndarray, unit: np.ndarray, levels: list[float]
+) -> LocationScaleBand:
+    """Rows are in random order. Those that share a `unit` stay in one fold."""
+    n = len(y)
+    count = spec.folds or (8 if n <= _SMALL else 5 if n <= _MEDIUM else 3 if n <= _LARGE else 1)
+    warp = learn_warp(y)
+    t, folds = warp.forward(y), make_folds(unit, count)
+    used = _screen(trainer, x, t)
+    if len(used) < len(x):
+        x, trainer = x[used], replace(trainer, categorical=np.flatnonzero(np.isin(used, trainer.categorical)).tolist())
+
+    linear, linear_held = learn_linear(x, t, trainer.categorical, folds)
+    x, trend = linear.extend(x, spare=2)
+    # Each member is its parameters, and the share of the linear trend that it starts from.
+    members = [(overridden(params, spec.params), share) for params, share in _centre_members(n)]
+    centres = _together(trainer, members, lambda own, one: own.cross_train(one[0], x[:-2], t - one[1] * trend, folds))
+    held = np.sort(np.concatenate([rows for _, rows in folds]))
+    guesses = [_out_of_fold(boosters, x, folds) + one[1] * linear_held for boosters, one in zip(centres, members)]
+    guesses = np.array([*guesses, linear_held])[:, held]
+    weights = _blend(guesses, t[held])
+
+    rows = held[:_NOISE_ROWS]
+    x, folds = x[:, rows], make_folds(unit[rows], min(count, 5))
+    x[-2] = (weights @ guesses)[:_NOISE_ROWS]
+    residual = t[rows] - x[-2]
+    size = np.abs(residual) + max(1e-3 * np.abs(residual).mean(), 1e-12)  # The gamma loss cannot take 0.
+    scale = trainer.cross_train(_scale_params(len(rows)), x[:-1], size / size.mean(), folds)
+    x[-1] = s = size.mean() * _out_of_fold(scale, x, folds)
+
+    def edge(own: Trainer, level: float) -> list[bytes]:
+        return own.cross_train(_edge_params(len(rows), level), x, residual / s, folds, weight=s / s.mean())
+
+    chosen = [(boosters, weight) for boosters, weight in zip(centres, weights) if weight]
+    return LocationScaleBand(
+        used=used,
+        warp=warp,
+        linear=linear,
+        linear_weight=weights[-1] + sum(weight * one[1] for weight, one in zip(weights, members)),
+        centre=[text for boosters, _ in chosen for text in boosters],
+        centre_weights=np.array([weight / len(boosters) for boosters, weight in chosen for _ in boosters]),
+        scale=scale,
+        scale_unit=size.mean(),
+        edges=_together(trainer, levels, edge),
+    )
+
+
+def make_folds(unit: np.ndarray, count: int) -> Folds:
+    """Runs of neighbouring units, of about equal size. A count of 1 holds out the last fifth."""
+    parts = 5 if count == 1 else count
+    ordered = np.sort(unit)
+    middle = (np.searchsorted(ordered, unit, "left") + np.searchsorted(ordered, unit, "right")) // 2
+    fold = middle * parts // len(unit)
+    if np.bincount(fold).max() > 0.9 * len(unit):  # Nearly all rows are one unit, and nothing can be held apart.
+        fold = np.arange(len(unit)) % parts
+    names = np.unique(fold)[-1:] if count == 1 else np.unique(fold)
+    return [(np.flatnonzero(fold != name), np.flatnonzero(fold == name)) for name in names]
+
+
+def _centre_members(n: int) -> list[tuple[dict[str, Any], float]]:
+    shared = _SHARED | {"num_leaves": int(np.clip(np.sqrt(n) / 1.5, 8, 96)), "lambda_l2": 1, "min_data_per_group": 10}
+    shared |= {"num_iterations": 500, "early_stopping_round": 20}
+    robust = shared | {"objective": "huber", "feature_fraction_bynode": 0.5}
+    if n > _MEDIUM:
+        quick = {"alpha": 1.0, "learning_rate": 0.15 if n <= _LARGE else 0.2, "num_iterations": 300}
+        return [(robust | quick | {"min_data_in_leaf": 20, "early_stopping_round": 10}, 0.0)]
+    bagged = {"alpha": 0.2, "learning_rate": 0.13, "min_data_in_leaf": 5, "bagging_fraction": 0.8, "bagging_freq": 1}
+    random = {"objective": "l2", "extra_trees": True, "learning_rate": 0.11, "min_data_in_leaf": 2}
+    return [(robust | bagged, 0.0), (shared | random, 1.0)]
+
+
+def _scale_params(n: int) -> dict[str, Any]:
+    return _SHARED | {
+        **{"objective": "gamma", "metric": "gamma", "learning_rate": 0.08, "num_leaves": 16},
+        **{"min_data_in_leaf": 10 if n <= _SMALL else 20, "extra_trees": True, "max_delta_step": 3},
+        **{"bagging_fraction": 0.7, "bagging_freq": 1, "num_iterations": 300, "early_stopping_round": 15},
+    }
+
+
+def _edge_params(n: int, level: float) -> dict[str, Any]:
+    # A leaf needs a few rows beyond the quantile.
+    fewest = max(40, round(2 / min(level, 1 - level)))
+    return _SHARED | {
+        **{"objective": "quantile", "alpha": level, "learning_rate": 0.08, "num_leaves": 6 if n <= _SMALL else 12},
+        **{"min_data_in_leaf": fewest, "extra_trees": True, "num_iterations": 100, "early_stopping_round": 10},
+    }
+
+
+def _screen(trainer: Trainer, x: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """Of very many features, those that two quick boosters find useful: for the signal, and for the noise."""
+    if len(x) <= _MOST_FEATURES:
+        return np.arange(len(x))
+    quick = {"max_bin": 15, "num_leaves": 15, "learning_rate": 0.15, "feature_fraction": 0.25, "min_data_in_leaf": 10}
+    signal = trainer.train(quick | {"num_iterations": 100}, x, t)
+    noise = trainer.train(quick | {"num_iterations": 30}, x, np.abs(t - Forest([signal]).predict(x)[0]))
+    ranked = [np.argsort(-split_gains([booster], len(x)), kind="stable") for booster in (signal, noise)]
+    return np.union1d(ranked[0][: _MOST_FEATURES * 3 // 4], ranked[1][: _MOST_FEATURES // 4])
+
+
+def _out_of_fold(boosters: list[bytes], x: np.ndarray, folds: Folds) -> np.ndarray:
+    """With one holdout, the other rows get that booster's prediction."""
+    if len(folds) == 1:
+        return Forest(boosters).predict(x)[0]
+    out = np.empty(x.shape[1])
+    for booster, (_, rows) in zip(boosters, folds):
+        out[rows] = Forest([booster]).predict(x[:, rows])[0]
+    return out
+
+
+def _blend(guesses: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1. A member that adds next to nothing is not worth evaluating."""
+    weights = nnls(guesses.T, t)[0].round(6)
+    weights[weights < 0.03 * weights.sum()] = 0
+    return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]
+
+
+def _together(trainer: Trainer, jobs: Sequence[Any], work: Callable[[Trainer, Any], list[bytes]]) -> list[list[bytes]]:
+    """Share the threads between jobs, which on small tables is far quicker than sharing each tree."""
+    workers = min(trainer.threads, len(jobs))
+    own = replace(trainer, threads=trainer.threads // workers)
+    with ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(lambda job: work(own, job), jobs))

@@ -1,0 +1,68 @@
+"""Reading a model's inputs from a pandas frame. `spark.inputs` does the same for Spark."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.quantile_models.columns import Column, Header, Inputs, Text
+
+_INFERRED = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
+    **dict.fromkeys(["date", "datetime", "datetime64"], "time"),
+    **dict.fromkeys(["string", "mixed-integer"], "text"),
+}
+
+
+def header_of(frame: pd.DataFrame) -> Header:
+    kinds = ((name, dtype.kind) for name, dtype in frame.dtypes.items())
+    return Header(
+        (name, "number" if kind in "iufb" else _kind(frame.iloc[:, i])) for i, (name, kind) in enumerate(kinds)
+    )
+
+
+def read_inputs(frame: pd.DataFrame, header: Header, columns: Iterable[Column], time_zone: str) -> Inputs:
+    inputs: dict[Column, Any] = {}
+    for column in columns:
+        if column.kind != "number" and column.name in header and _all_missing(frame[header.find(column.name)]):
+            # pandas gives a column of nothing but NaN a numeric type.
+            values, kind = pd.Series([None] * len(frame), dtype=object), "null"
+        else:
+            name = header.bind(column)
+            values, kind = frame[name], header.kinds[name]
+        if column.kind == "text":
+            inputs[column] = Text(values, typed=kind != "text")
+        elif column.kind == "time":
+            inputs[column] = _seconds(values, time_zone)
+        elif column.kind == "array":
+            inputs[column] = [value.toArray() if hasattr(value, "toArray") else value for value in values]
+        else:
+            plain = isinstance(values.dtype, np.dtype) and values.dtype != object
+            inputs[column] = values.to_numpy(float) if plain else values.astype(object).to_numpy(float, na_value=np.nan)
+    return inputs
+
+
+def _all_missing(values: pd.Series) -> bool:
+    return values.dtype.kind == "f" and bool(values.isna().all())
+
+
+def _kind(values: pd.Series) -> str:
+    if values.dtype.kind == "M":
+        return "time"
+    present = values.cat.categories if isinstance(values.dtype, pd.CategoricalDtype) else values.dropna()
+    if not len(present):
+        return "null"
+    first = present[:1].to_numpy()[0]
+    if isinstance(first, list | tuple | np.ndarray) or hasattr(first, "toArray"):
+        return "array"
+    inferred = pd.api.types.infer_dtype(present)
+    return _INFERRED.get(inferred, inferred)
+
+
+def _seconds(values: pd.Series, time_zone: str) -> np.ndarray:
+    times = pd.to_datetime(values)
+    if times.dt.tz is not None:
+        times = times.dt.tz_convert(time_zone).dt.tz_localize(None)
+    microseconds = times.to_numpy().astype("datetime64[us]")
+    return np.where(np.isnat(microseconds), np.nan, microseconds.astype(np.int64) / 1e6)

@@ -1,0 +1,172 @@
+"""What `evaluate` and `monitor` return. Their pages are drawn by `report`, which is loaded only when asked for."""
+
+import json
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cqr_spark.errors import CQRError, GateFailed
+from cqr_spark.paths import check_folder, write_files
+from cqr_spark.validation import as_list
+
+if TYPE_CHECKING:
+    from cqr_spark.model import CQRModel
+
+REPORT_FILES = ("metrics.json", "report.html")
+
+
+class Result:
+    """Something with metrics and a page."""
+
+    def to_dict(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def to_html(self) -> str:
+        raise NotImplementedError
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write `metrics.json` and `report.html`. JSON has no infinity or NaN, so those are null."""
+        check_folder(os.fspath(folder), REPORT_FILES, overwrite)
+        metrics = json.dumps(_finite(self.to_dict()), indent=1, allow_nan=False)
+        write_files(os.fspath(folder), dict(zip(REPORT_FILES, (metrics, self.to_html()))))
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation(Result):
+    model: "CQRModel"
+    metrics: pd.DataFrame
+    """One row for each target, alpha, method (`cqr`, `fixed_width`, `uncalibrated`) and slice (`by`, `value`)."""
+    unlabelled_rows: dict[str, int]
+    draw_sample: Callable[[], pd.DataFrame]
+    cell_groups: tuple[str, ...] = ()
+    """For single-cell data, the slices that the report draws as heatmaps."""
+
+    @property
+    def overall(self) -> pd.DataFrame:
+        """The model's own figures over all rows, for each target and alpha."""
+        return self.by("overall").drop(columns="value")
+
+    def by(self, name: str, method: str = "cqr") -> pd.DataFrame:
+        """The slices of one kind: a column asked for, `group`, `width decile`, `prediction decile` or `target`."""
+        rows = self.metrics[(self.metrics["by"] == name) & (self.metrics["method"] == method)]
+        if rows.empty:
+            raise CQRError(f"There are no {method!r} slices by {name!r}. Give the column to evaluate, as `by`.")
+        return rows.drop(columns=["method", "by"]).reset_index(drop=True)
+
+    @property
+    def coverage(self) -> float:
+        return self._one("coverage")
+
+    @property
+    def mean_width(self) -> float:
+        return self._one("mean_width")
+
+    @property
+    def median_width(self) -> float:
+        return self._one("median_width")
+
+    @property
+    def interval_score(self) -> float:
+        return self._one("interval_score")
+
+    @cached_property
+    def sample(self) -> pd.DataFrame:
+        """A few thousand of the rows, for figures."""
+        return self.draw_sample()
+
+    def require_coverage(self, least: float | list[float]) -> None:
+        """Raise if any target's coverage is below `least`: one number, or one for each alpha."""
+        limits = dict(zip(self.model.alphas, coverage_limits(least, self.model.alphas)))
+        for row in self.overall.itertuples():
+            if row.coverage < limits[row.alpha]:
+                raise GateFailed(
+                    f"Coverage of {row.target!r} at alpha={row.alpha} is {row.coverage:.4f}, below min_coverage="
+                    f"{limits[row.alpha]}. Recalibrate on recent rows, or fit again."
+                )
+
+    def to_dict(self) -> dict[str, Any]:
+        overall = self.overall.to_dict("records")
+        headline = overall[0] if len(overall) == 1 else {}
+        rest = {"overall": overall, "unlabelled_rows": self.unlabelled_rows, "slices": self.metrics.to_dict("records")}
+        return headline | rest
+
+    def to_html(self) -> str:
+        from cqr_spark.report.evaluation_page import evaluation_page
+
+        return evaluation_page(self)
+
+    def __repr__(self) -> str:
+        shown = ["target", "alpha", "n", "coverage", "coverage_low", "coverage_high", "mean_width", "interval_score"]
+        return self.overall[shown].to_string(index=False, max_rows=30, float_format="{:.4g}".format)
+
+    def _repr_html_(self) -> str:
+        from cqr_spark.report.evaluation_page import evaluation_summary
+
+        return evaluation_summary(self)
+
+    def _one(self, name: str) -> float:
+        if len(self.overall) > 1:
+            raise CQRError(f"There is a {name} for each target and alpha. See `evaluation.overall`.")
+        return float(self.overall[name].iloc[0])
+
+
+@dataclass(frozen=True, eq=False)
+class Drift(Result):
+    model: "CQRModel"
+    tests: pd.DataFrame
+    """One row for each check, window, target and group. `p_value` is adjusted for their number."""
+    false_alarm: float
+
+    @property
+    def alarms(self) -> pd.DataFrame:
+        return self.tests[self.tests["alarm"]].drop(columns="alarm").reset_index(drop=True)
+
+    @property
+    def drifted(self) -> bool:
+        return bool(self.tests["alarm"].any())
+
+    @property
+    def labelled(self) -> bool:
+        return bool((self.tests["check"] == "coverage").any())
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = {"drift": self.drifted, "labelled": self.labelled, "false_alarm": self.false_alarm}
+        return summary | {"alarms": self.alarms.to_dict("records"), "tests": self.tests.to_dict("records")}
+
+    def to_html(self) -> str:
+        from cqr_spark.report.drift_page import drift_page
+
+        return drift_page(self)
+
+    def __repr__(self) -> str:
+        if not self.drifted:
+            return f"No drift found in {len(self.tests):,} tests" + ("." if self.labelled else ", without labels.")
+        found = self.alarms.groupby("check", sort=False)["window"].agg(["nunique", "first"])
+        each = (f"{check} in {count} window(s), from {first}" for check, count, first in found.itertuples())
+        return f"Drift: {'; '.join(each)}."
+
+
+def coverage_limits(least: float | list[float], alphas: list[float]) -> list[float]:
+    limits = as_list(least)
+    if len(limits) not in (1, len(alphas)) or not all(0 <= limit <= 1 for limit in limits):
+        raise CQRError(f"min_coverage must be a share such as 0.88, or one for each alpha, and got {least}.")
+    return limits * (len(alphas) // len(limits))
+
+
+def model_html(model: "CQRModel") -> str:
+    from cqr_spark.report.evaluation_page import model_summary
+
+    return model_summary(model)
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

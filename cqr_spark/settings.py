@@ -1,0 +1,125 @@
+"""Every setting of a model, declared once. Python, YAML, the command's flags and the docs all come from here."""
+
+import math
+import warnings
+from typing import Any, Literal
+
+from pydantic import Field, PositiveFloat, field_validator, model_validator
+
+from cqr_spark.errors import listing
+from cqr_spark.limits import check_limit
+from cqr_spark.quantile_models.specs import LocationScale, QuantileModel
+from cqr_spark.validation import Checked, Names, as_list
+
+
+class IntervalSettings(Checked):
+    """What kind of interval is wanted, and how it is learnt and explained."""
+
+    alpha: float | list[float] = Field(0.1, description="Share of rows that may be missed; a list gives nested levels.")
+    conformity_score: Literal["cqr", "cqr_scaled", "absolute"] = Field(
+        "cqr", description="Move the band's edges by a constant, by a share of its width, or use a fixed width."
+    )
+    tails: Literal["symmetric", "asymmetric", "upper", "lower"] = Field(
+        "symmetric", description="One threshold for both sides, one for each at alpha/2, or a single bound."
+    )
+    floor: float | dict[str, float] | None = Field(None, description="Least possible target; or a mapping by target.")
+    ceiling: float | dict[str, float] | None = Field(None, description="Greatest possible target; or a mapping.")
+    integer: bool | dict[str, bool] = Field(False, description="Round bounds to whole numbers; or a mapping.")
+    quantile_model: QuantileModel = Field(
+        default_factory=LocationScale,
+        description="location_scale, lightgbm, or a mapping such as {kind: precomputed, lower: p05, upper: p95}.",
+    )
+    max_training_mb: float = Field(256, gt=0, le=1500, description="Training rows beyond this size are sampled.")
+    n_clusters: int = Field(32, ge=1, le=256, description="Calibration clusters, for `explain` and `monitor`.")
+    min_neighbours: int | None = Field(
+        None, ge=1, description="Fewest rows in a neighbourhood. By default the larger of 10/alpha and an eighth."
+    )
+    steps: int = Field(1, ge=1, le=20, description="Equal steps in which each cluster fades along a path.")
+    lambda_x: float = Field(1.0, ge=0, allow_inf_nan=False, description="Weight of the features in clustering.")
+    lambda_mu: float = Field(1.0, ge=0, allow_inf_nan=False, description="Weight of the prediction in clustering.")
+    lambda_sigma: float = Field(1.0, ge=0, allow_inf_nan=False, description="Weight of the band's width in clustering.")
+    seed: int = Field(0, ge=0, lt=2**31, description="Seeds the split, the samples, the trees and the clusters.")
+
+    @property
+    def alphas(self) -> list[float]:
+        return as_list(self.alpha)
+
+    @field_validator("quantile_model", mode="before")
+    @classmethod
+    def _by_name(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else LocationScale() if value is None else value
+
+    @field_validator("alpha")
+    @classmethod
+    def _is_a_share(cls, alpha: Any) -> Any:
+        alphas = as_list(alpha)
+        check_limit("levels", len(alphas))
+        if not alphas or len({round(one, 10) for one in alphas}) < len(alphas):
+            raise ValueError(f"give one or more different values, not {alpha}")
+        for one in alphas:
+            if not 0 < one < 1:
+                raise ValueError(f"must lie strictly between 0 and 1, and got {one}. For 90% intervals use 0.1")
+            if one > 0.5:
+                message = f"alpha={one} asks for {1 - one:.0%} coverage. For {one:.0%}, use alpha={1 - one:.10g}."
+                warnings.warn(message, stacklevel=5)
+        return alpha
+
+
+class Settings(IntervalSettings):
+    """The settings of `CQR`."""
+
+    target: str | list[str] = Field(description="Column to predict, or a list of them.")
+    features: Names | None = Field(None, description="Feature columns. By default, every other usable column.")
+    exclude: Names = Field([], description="Columns that are not features.")
+    categorical: Names = Field([], description="Features to treat as categories although they hold numbers.")
+    calibrate_by: Names = Field([], description="Columns whose groups each get their own threshold.")
+    split_by: Names = Field([], description="Keep rows that share these columns (a donor, say) on one side.")
+    time_col: str | None = Field(None, description="Calibrate on the latest rows by this column.")
+    calibration_fraction: float = Field(0.25, gt=0, lt=1, description="Share of rows that calibrate.")
+
+    @property
+    def targets(self) -> list[str]:
+        return as_list(self.target)
+
+    def by_target(self, name: str, default: Any) -> list[Any]:
+        """`floor`, `ceiling` or `integer`, for each target."""
+        value = getattr(self, name)
+        if isinstance(value, dict):
+            return [value.get(target, default) for target in self.targets]
+        return [default if value is None else value] * len(self.targets)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Settings":
+        check_limit("targets", len(self.targets))
+        for name in ("target", "features", "calibrate_by"):
+            names = as_list(getattr(self, name))
+            if len(set(names)) < len(names) or (name == "target" and not names):
+                raise ValueError(f"{name} must list different columns, and got {listing(names) or 'none'}")
+        for name in ("floor", "ceiling", "integer"):
+            value = getattr(self, name)
+            if isinstance(value, dict) and (unknown := set(value) - set(self.targets)):
+                raise ValueError(f"{name} names {listing(sorted(unknown))}, which is not a target")
+        limits = zip(self.by_target("floor", -math.inf), self.by_target("ceiling", math.inf))
+        for (floor, ceiling), integer in zip(limits, self.by_target("integer", False)):
+            if not floor < ceiling:
+                raise ValueError(f"floor must be below ceiling, and got {floor} and {ceiling}")
+            if integer and any(math.isfinite(limit) and limit % 1 for limit in (floor, ceiling)):
+                raise ValueError("with integer, floor and ceiling must be whole numbers")
+        return self
+
+
+class RecalibrationSettings(Checked):
+    """The settings of `recalibrate`."""
+
+    adaptive: bool = Field(False, description="Move the level by this window's misses, and keep it in the model.")
+    step_size: float = Field(0.5, gt=0, le=1, description="How far the adaptive level moves in one window.")
+
+
+class DriftSettings(Checked):
+    """The settings of `monitor`."""
+
+    time_col: str | None = Field(None, description="Test each window of this column. Without it, all rows are one.")
+    window: Literal["hour", "day", "week", "month", "quarter", "year"] | PositiveFloat | None = Field(
+        None, description="hour, day, week, month, quarter, year, or a width for numbers. By default, from the span."
+    )
+    false_alarm: float = Field(0.02, gt=0, lt=1, description="Chance of any alarm in a run with no drift, at most.")

@@ -1,0 +1,215 @@
+"""The work done on one batch of rows. A pandas UDF and a pandas frame go through these very functions."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from cqr_spark.blobs import saved
+from cqr_spark.conformal.metrics import interval_score
+from cqr_spark.conformal.thresholds import CALIBRATED_ON
+from cqr_spark.localise import explanation
+from cqr_spark.localise.clusters import Clusters
+from cqr_spark.localise.localisation import Localisation
+from cqr_spark.quantile_models.categories import Groups
+from cqr_spark.quantile_models.columns import Column, Inputs
+from cqr_spark.quantile_models.pandas_inputs import header_of, read_inputs
+from cqr_spark.scorer import Quantiles, Scorer, unique
+
+METHODS = ["cqr", "fixed_width", "uncalibrated"]
+_PANDAS_BATCH = 16_384
+
+
+class Task(Protocol):
+    @property
+    def columns(self) -> list[Column]:
+        """What it reads."""
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The name and Spark type of what it gives."""
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]: ...
+
+
+@saved("predict")
+@dataclass(frozen=True)
+class Predict:
+    scorer: Scorer
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(self.scorer.quantiles.read() + self.scorer.groups.columns)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        fields = {}
+        for target, level in np.ndindex(self.scorer.thresholds.alphas.shape):
+            fields |= interval_fields(self.scorer, target, level)
+        return fields
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        _, band = self.scorer.quantiles.band(inputs, rows)
+        return self.from_band(band, self.scorer.groups.numbers(inputs, rows))
+
+    def from_band(self, band: np.ndarray, group: np.ndarray) -> dict[str, Any]:
+        scorer = self.scorer
+        lower, upper = scorer.intervals(band, group)
+        prediction = scorer.quantiles.rule.prediction(band, lower, upper)
+        out: dict[str, Any] = {}
+        for t, level in np.ndindex(scorer.thresholds.alphas.shape):
+            values = [prediction[:, t], lower[:, t, level], upper[:, t, level]]
+            if scorer.groups.columns:
+                values.append(np.array(CALIBRATED_ON, dtype=object)[scorer.thresholds.source[group, t, level]])
+            out |= zip(interval_fields(scorer, t, level), values)
+        return out
+
+
+def interval_fields(scorer: Scorer, target: int, level: int) -> dict[str, str]:
+    names = [scorer.name("prediction", target), *(scorer.name(bound, target, level) for bound in ("lower", "upper"))]
+    source = {scorer.name("calibrated_on", target, level): "string"} if scorer.groups.columns else {}
+    return dict.fromkeys(names, "double") | source
+
+
+@saved("explain")
+@dataclass(frozen=True)
+class Explain:
+    """For a scorer with one target."""
+
+    scorer: Scorer
+    localisation: Localisation
+    level: int
+    trace: bool
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(self.scorer.quantiles.read([self.localisation.clusters]) + self.scorer.groups.columns)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        own = explanation.FIELDS | (explanation.TRACE_FIELDS if self.trace else {})
+        return interval_fields(self.scorer, 0, self.level) | {self._name(field): kind for field, kind in own.items()}
+
+    @cached_property
+    def _explainer(self) -> explanation.Explainer:
+        return explanation.Explainer(self.scorer.quantiles.rule, self.scorer.thresholds, self.localisation, self.level)
+
+    def _name(self, field: str) -> str:
+        return self.scorer.name(field, 0, self.level)
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        x, band = self.scorer.quantiles.band(inputs, rows)
+        group = self.scorer.groups.numbers(inputs, rows)
+        out = Predict(self.scorer).from_band(band, group)
+        distances = self.localisation.clusters.distances(x, band[:, 0, 0])
+        bounds = [out[self._name("lower")], out[self._name("upper")]]
+        explained = self._explainer.explain(distances, group, band[:, 0, self.level], bounds, self.trace)
+        out |= {self._name(field): values for field, values in explained.items()}
+        return {name: out[name] for name in self.fields}
+
+
+@saved("place")
+@dataclass(frozen=True)
+class Place:
+    """Where a row stands before any threshold: its group, and for each target its band and nearest cluster."""
+
+    quantiles: Quantiles
+    groups: Groups
+    clusters: list[Clusters]
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(self.quantiles.read(self.clusters) + self.groups.columns)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        fields = {"group": "int"}
+        for t in range(len(self.clusters)):
+            fields |= {f"cluster_{t}": "int", f"far_{t}": "boolean"}
+            for level in range(len(self.quantiles.rule.alphas)):
+                fields |= dict.fromkeys(band_names(t, level), "double")
+        return fields
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        x, band = self.quantiles.band(inputs, rows)
+        values = [self.groups.numbers(inputs, rows).astype(np.int32)]
+        for t, clusters in enumerate(self.clusters):
+            cluster, far = clusters.nearest(x, band[:, t, 0])
+            values += [cluster.astype(np.int32), far, *(part for level in band[:, t].T.swapaxes(0, 1) for part in level)]
+        return dict(zip(self.fields, values))
+
+
+def band_names(target: int, level: int) -> list[str]:
+    return [f"{part}_{target}_{level}" for part in ("lo", "centre", "hi")]
+
+
+@saved("assess")
+@dataclass(frozen=True)
+class Assess:
+    """How each method did on labelled rows: one output row for each row, target and level that has a label and a band."""
+
+    scorer: Scorer
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(Predict(self.scorer).columns + self.scorer.quantiles.labels)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        each = {"miss": "int", "width": "double", "score": "double"}
+        return {
+            **{"row": "int", "series": "int", "group": "int", "y": "double", "prediction": "double"},
+            **{"crossed": "boolean", "collapsed": "boolean"},
+            **{f"{method}_{name}": kind for method in METHODS for name, kind in each.items()},
+        }
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        quantiles, rule = self.scorer.quantiles, self.scorer.quantiles.rule
+        raw = quantiles.raw_band(quantiles.encoder.encode(inputs, rows), inputs)
+        band, group = rule.tidy(raw), self.scorer.groups.numbers(inputs, rows)
+        y = np.stack([inputs[label] for label in quantiles.labels], axis=1)
+        kept = np.isfinite(y)[:, :, None] & np.isfinite(band[..., 1])
+        row, target, level = np.nonzero(kept)
+        baseline = self.scorer.thresholds.baseline
+        bounds = [
+            self.scorer.intervals(band, group),
+            replace(rule, score="absolute").intervals(band, rule.open_thresholds(baseline.shape, baseline)),
+            replace(rule, score="cqr").bounds(band, rule.open_thresholds(baseline.shape, 0.0)),
+        ]
+        label, alpha = y[row, target], np.array(rule.alphas)[level]
+        out = {
+            "row": row.astype(np.int32),
+            "series": (target * len(rule.alphas) + level).astype(np.int32),
+            "group": group[row].astype(np.int32),
+            "y": label,
+            "prediction": rule.prediction(band, *bounds[0])[row, target],
+            "crossed": (raw[..., 0] > raw[..., 2])[kept],
+            "collapsed": (bounds[0][0] == bounds[0][1])[kept],
+        }
+        for method, (lower, upper) in zip(METHODS, bounds):
+            lower, upper = lower[kept], upper[kept]
+            out[f"{method}_miss"] = (label > upper).astype(np.int32) - (label < lower)
+            out[f"{method}_width"] = rule.width(band[..., 1][kept], lower, upper)
+            out[f"{method}_score"] = interval_score(label, lower, upper, alpha, rule.tails)
+        return out
+
+
+def on_pandas(task: Task, frame: pd.DataFrame, required: list[Column], time_zone: str, prefix: str) -> pd.DataFrame:
+    """`frame` with the task's fields added."""
+    header = header_of(frame)
+    header.refuse_taken(prefix + name for name in task.fields)
+    for column in required:
+        header.find(column.name)
+    parts = []
+    for start in range(0, max(len(frame), 1), _PANDAS_BATCH):
+        batch = frame.iloc[start : start + _PANDAS_BATCH]
+        out = task(read_inputs(batch, header, task.columns, time_zone), len(batch))
+        parts.append(pd.DataFrame({prefix + name: as_numpy(values) for name, values in out.items()}, index=batch.index))
+    return pd.concat([frame, parts[0] if len(parts) == 1 else pd.concat(parts)], axis=1)
+
+
+def as_numpy(values: Any) -> np.ndarray:
+    return values.to_numpy(zero_copy_only=False) if isinstance(values, pa.Array) else values

@@ -1,0 +1,41 @@
+"""The base of every group of settings: unknown names and bad values become one readable error."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from cqr_spark.errors import CQRError, suggestion
+
+
+def as_list(value: Any) -> Any:
+    """A single value as a list of one; any other collection as a list."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+
+
+Names = Annotated[list[str], BeforeValidator(as_list)]
+
+
+class Checked(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, protected_namespaces=())
+
+    def __init__(self, **settings: Any) -> None:
+        known = type(self).model_fields
+        for name in settings:
+            if name not in known:
+                raise CQRError(f"There is no setting {name!r}. {suggestion(name, known)}")
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise CQRError(_in_words(error.errors()[0])) from None
+
+
+def _in_words(problem: Any) -> str:
+    name = problem["loc"][0] if problem["loc"] else None
+    if problem["type"] == "missing":
+        return f"The setting {name!r} is required."
+    if problem["type"] == "value_error":
+        message = str(problem["ctx"]["error"]).rstrip(".") + "."
+        return message if name in (None, "params", "quantile_model") or message[0].isupper() else f"{name}: {message}"
+    return f"{name}: {problem['msg'][0].lower()}{problem['msg'][1:]}, and got {problem['input']!r}."
