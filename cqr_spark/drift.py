@@ -19,6 +19,7 @@ from cqr_spark.scorer import Scorer
 COLUMNS = ["check", "window", "target", "alpha", "group", "n", "observed", "expected", "p_value", "alarm"]
 _LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005}
 """On a huge table everything is significant. An alarm also needs a difference that could matter."""
+_OVERFIT = 2.0
 
 
 @dataclass(frozen=True)
@@ -87,21 +88,14 @@ def _coverage(misses: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
 
 
 def _cluster_shift(counts: pd.DataFrame, localisation: Localisation) -> pd.DataFrame:
-    """`observed` is the share of rows that would have to change cluster; `expected`, what chance alone gives."""
+    """Tests each cluster for too many rows. `observed` is the share of rows that would have to change cluster."""
     before = localisation.sizes * localisation.weights
-    now = counts.pivot(index="window", columns="cluster", values="n").reindex(columns=range(len(before))).fillna(0)
-    new, old = now.to_numpy(), before.sum()
-    n = new.sum(axis=1, keepdims=True)
-    pooled = (new + before) / (n + old)
-    variance = pooled * (1 - pooled) * (1 / n + 1 / old)
-    gaps = new / n - before / old
-    # Centroids were fitted to the calibration rows, so these spread over them more evenly than new rows do.
-    overfit = 1 + _OVERFIT * min(1.0, localisation.clusters.sampled / old) * n / (n + old)
-    chi_square = np.sum(gaps**2 * (1 - pooled) / np.where(variance > 0, variance, np.inf) / overfit, axis=1)
-    p = stats.chi2.sf(chi_square, max(len(before) - 1, 1))
-    chance = np.sqrt(2 / np.pi * variance).sum(axis=1) / 2
-    columns = {"window": now.index, "n": n[:, 0].astype(int), "observed": np.abs(gaps).sum(axis=1) / 2}
-    return pd.DataFrame(columns | {"check": "cluster shift", "expected": chance, "p_value": p})
-
-
-_OVERFIT = 1.0
+    # Centroids were fitted to the calibration rows, which therefore spread over them more evenly than new rows do.
+    trust = 1 / (1 + _OVERFIT * min(1.0, localisation.clusters.sampled / before.sum()))
+    counts = counts.assign(rows=counts["n"], n=counts.groupby("window")["n"].transform("sum"))
+    tested = _excess("", counts, "rows", trust * before[counts["cluster"]] + 1, trust * before.sum() + 1)
+    tested["moved"] = np.maximum(tested["observed"] - before[counts["cluster"]] / before.sum(), 0)
+    found = tested.groupby("window", as_index=False).agg(
+        n=("n", "max"), observed=("moved", "sum"), p=("p_value", "min")
+    )
+    return found.assign(check="cluster shift", expected=0.0, p_value=np.minimum(found["p"] * len(before), 1))

@@ -35,7 +35,9 @@ class CQR:
         self.settings = Settings(**settings)
 
     def __repr__(self) -> str:
-        given = ", ".join(f"{name}={value!r}" for name, value in self.settings if name in self.settings.model_fields_set)
+        given = ", ".join(
+            f"{name}={value!r}" for name, value in self.settings if name in self.settings.model_fields_set
+        )
         return f"CQR({given})"
 
     def fit(self, data: Any, calibration: Any = None) -> CQRModel:
@@ -83,7 +85,9 @@ class CQR:
         census = take_census(split.calibration, labels, by, columns, rule)
         summary = {"training_rows": len(rows), "unlabelled_rows": split.survey.left_out, "columns_left_out": left_out}
         if given is None:
-            require_rows(rule, s.targets, census.counts.sum(axis=0), "Add rows, or raise alpha or calibration_fraction.")
+            require_rows(
+                rule, s.targets, census.counts.sum(axis=0), "Add rows, or raise alpha or calibration_fraction."
+            )
         else:
             summary["unlabelled_calibration_rows"] = census.report(labels, rule, "calibration table")
 
@@ -118,7 +122,9 @@ class CQR:
         s, name = self.settings, type(spec).__name__
         parts = [part * len(s.targets) if part == [None] else part for part in spec.parts()]
         if any(len(part) != len(s.targets) for part in parts):
-            raise CQRError(f"{name} needs one lower and one upper for each of the {len(s.targets)} targets. Give lists.")
+            raise CQRError(
+                f"{name} needs one lower and one upper for each of the {len(s.targets)} targets. Give lists."
+            )
         needed = {"lower": parts[0], "upper": parts[2]}
         if s.conformity_score == "absolute" and None not in parts[1]:
             needed = {}
@@ -130,7 +136,9 @@ class CQR:
     def _rule(self, min_width: np.ndarray) -> Rule:
         s = self.settings
         floor, ceiling = (np.array(s.by_target(*limit), float) for limit in (("floor", -np.inf), ("ceiling", np.inf)))
-        return Rule(s.conformity_score, s.tails, s.alphas, floor, ceiling, np.array(s.by_target("integer", False)), min_width)
+        return Rule(
+            s.conformity_score, s.tails, s.alphas, floor, ceiling, np.array(s.by_target("integer", False)), min_width
+        )
 
 
 def _min_width(y: np.ndarray) -> float:

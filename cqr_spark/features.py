@@ -6,6 +6,8 @@ from cqr_spark.quantile_models.columns import Column, Header
 from cqr_spark.settings import Settings
 
 _USABLE = ("number", "text", "time", "array")
+ROW_NAMES = {"_row", "__index_level_0__"}
+"""What R's unnamed first column is called here, and what pandas calls the index that it saves."""
 
 
 def choose_features(header: Header, s: Settings, names: list[str] | None) -> tuple[list[Column], dict[str, str]]:
@@ -16,7 +18,7 @@ def choose_features(header: Header, s: Settings, names: list[str] | None) -> tup
     left_out = {}
     if names is None:
         splitting = {header.find(name) for name in [*s.split_by, *filter(None, [s.time_col])]}
-        chosen = [name for name in header.kinds if name not in targets | excluded | splitting]
+        chosen = [name for name in header.kinds if name not in targets | excluded | splitting | ROW_NAMES]
         left_out = {name: f"type {header.kinds[name]}" for name in chosen if header.kinds[name] not in _USABLE}
     else:
         chosen = [name for name in (header.find(name, "feature") for name in names) if name not in excluded]

@@ -8,6 +8,7 @@ LIMITS = {
     "targets": (2_000, "Fit several models."),
     "levels": (50, "Give fewer alphas."),
     "thresholds (groups × targets × levels)": (5_000_000, "Use fewer groups, or fit several models."),
+    "steps in a series": (50_000_000, "Look for a stray time, or set a coarser frequency."),
     "windows": (10_000, "Choose a wider window."),
     "tests (windows × groups × targets × levels)": (5_000_000, "Choose a wider window, or a shorter table."),
     "megabytes of model": (1_000, "Fit fewer targets in each model, or smaller trees."),

@@ -69,13 +69,13 @@ class CQRModel:
 
     def transform(self, data: Any, *, prefix: str = "") -> Any:
         """Every row and column of a Spark or pandas frame, with `prediction`, `lower` and `upper`."""
-        return self._apply(self._predict, data, prefix)
+        return self.apply(self.predict_task, data, prefix)
 
     def explain(
         self, data: Any, *, trace: bool = False, target: str | None = None, alpha: float | None = None, prefix: str = ""
     ) -> Any:
         """`transform` for one target and level, with what calibrating on each row's neighbours would change."""
-        return self._apply(self.explain_task(trace, target, alpha), data, prefix)
+        return self.apply(self.explain_task(trace, target, alpha), data, prefix)
 
     def explain_task(self, trace: bool, target: str | None, alpha: float | None) -> Explain:
         key = (*self.position(target, alpha), trace)
@@ -149,7 +149,9 @@ class CQRModel:
 
         rule, labels = quantiles.rule, labels_of(quantiles)
         if census is None:
-            census = take_census(table, labels, [Column(name, "text") for name in s.calibrate_by], quantiles.required, rule)
+            census = take_census(
+                table, labels, [Column(name, "text") for name in s.calibrate_by], quantiles.required, rule
+            )
             summary = summary | {"unlabelled_rows": census.report(labels, rule, "table")}
         if alphas is None:
             alphas = np.tile(rule.alphas, (len(quantiles.targets), 1))
@@ -185,7 +187,7 @@ class CQRModel:
         return model_html(self)
 
     @cached_property
-    def _predict(self) -> Predict:
+    def predict_task(self) -> Predict:
         return Predict(self.scorer)
 
     @cached_property
@@ -198,7 +200,7 @@ class CQRModel:
 
         return Table(as_spark(data), self.scorer.quantiles.time_zone)
 
-    def _apply(self, task: Task, data: Any, prefix: str) -> Any:
+    def apply(self, task: Task, data: Any, prefix: str = "") -> Any:
         if isinstance(data, pd.DataFrame):
             return on_pandas(task, data, self.columns, self.scorer.quantiles.time_zone, prefix)
         from cqr_spark.spark.udf import add_fields

@@ -12,6 +12,7 @@ from typing import Any
 from cqr_spark.errors import CQRError
 
 TABLE = "table:"
+REPORT_FILES = ("metrics.json", "report.html")
 
 
 def is_ordinary(location: str | os.PathLike[str]) -> bool:

@@ -11,13 +11,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cqr_spark.errors import CQRError, GateFailed
-from cqr_spark.paths import check_folder, write_files
+from cqr_spark.paths import REPORT_FILES, check_folder, write_files
 from cqr_spark.validation import as_list
 
 if TYPE_CHECKING:
     from cqr_spark.model import CQRModel
-
-REPORT_FILES = ("metrics.json", "report.html")
 
 
 class Result:
@@ -43,8 +41,8 @@ class Evaluation(Result):
     """One row for each target, alpha, method (`cqr`, `fixed_width`, `uncalibrated`) and slice (`by`, `value`)."""
     unlabelled_rows: dict[str, int]
     draw_sample: Callable[[], pd.DataFrame]
-    cell_groups: tuple[str, ...] = ()
-    """For single-cell data, the slices that the report draws as heatmaps."""
+    cells: bool = False
+    """Whether the rows are single cells, for which the report says more."""
 
     @property
     def overall(self) -> pd.DataFrame:

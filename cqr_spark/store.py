@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from cqr_spark.blobs import from_blobs, to_blobs
 from cqr_spark.errors import CQRError
 from cqr_spark.limits import check_limit
-from cqr_spark.paths import TABLE, absolute, check_writable, for_spark, is_ordinary, refuse_existing, replacing
+from cqr_spark.paths import TABLE, absolute, check_writable, is_ordinary, refuse_existing, replacing
 
 FORMAT = 1
 log = logging.getLogger("cqr_spark")
@@ -69,9 +69,7 @@ class Saved:
 
     def __init__(self, location: Location) -> None:
         self.location = os.fspath(location)
-        generations, faults = _generations(location), []
-        if not generations:
-            raise CQRError(f"There is no model at {self.location!r}. Give the folder that `fit` or `save` wrote.")
+        generations, faults = require_model(location), []
         for number in sorted(generations, reverse=True):
             try:
                 self.kind, self._blobs = self._verified([read() for read in generations[number]])
@@ -96,7 +94,9 @@ class Saved:
                 blobs[row["name"]] += row["data"]
             manifest = json.loads(blobs[_MANIFEST])
             newer = manifest["format"] > FORMAT
-            wrong = [] if newer else [k for k, v in manifest["sha256"].items() if hashlib.sha256(blobs[k]).hexdigest() != v]
+            wrong = (
+                [] if newer else [k for k, v in manifest["sha256"].items() if hashlib.sha256(blobs[k]).hexdigest() != v]
+            )
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError):
             raise _Damaged("cannot be read") from None
         if newer:
@@ -109,6 +109,12 @@ class Saved:
         return manifest["kind"], dict(blobs)
 
 
+def require_model(location: Location) -> dict[int, list[Callable[[], bytes]]]:
+    if generations := _generations(location):
+        return generations
+    raise CQRError(f"There is no model at {os.fspath(location)!r}. Give the folder that `fit` or `save` wrote.")
+
+
 def _generations(location: Location) -> dict[int, list[Callable[[], bytes]]]:
     """For each generation, a way to read each of its files."""
     files: dict[str, Callable[[], bytes]]
@@ -117,28 +123,13 @@ def _generations(location: Location) -> dict[int, list[Callable[[], bytes]]]:
     if is_ordinary(location):
         files = {str(file): partial(Path.read_bytes, file) for file in absolute(location).glob("*/*.parquet")}
     else:
-        files = _remote_files(for_spark(location))
+        from cqr_spark.spark.exchange import content_of, files_at
+        from cqr_spark.spark.session import get_session
+
+        sizes, remote = files_at(get_session(), os.fspath(location))
+        files = {name: partial(content_of, remote, name) for name in sizes}
     found = defaultdict(list)
     for name, read in files.items():
         if match := re.search(r"/generation(?:=|%3D)(\d+)/[^/]+\.parquet$", name.replace(os.sep, "/")):
             found[int(match[1])].append(read)
     return found
-
-
-def _remote_files(uri: str) -> dict[str, Callable[[], bytes]]:
-    from pyspark.errors import AnalysisException
-
-    from cqr_spark.spark.session import get_session
-
-    try:
-        files = get_session().read.format("binaryFile").option("recursiveFileLookup", "true").load(uri)
-        names = [row.path for row in files.select("path").collect()]
-    except AnalysisException as error:
-        if "PATH_NOT_FOUND" not in str(error):
-            raise
-        return {}
-
-    def read(name: str) -> bytes:
-        return bytes(files.where(files["path"] == name).select("content").collect()[0][0])
-
-    return {name: partial(read, name) for name in names}

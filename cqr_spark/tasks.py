@@ -101,14 +101,21 @@ class Explain:
         return self.scorer.name(field, 0, self.level)
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        out = self.explained(inputs, rows)
+        named = {self._name(field): values for field, values in out.items()} | {
+            self.scorer.name("prediction", 0): out["prediction"]
+        }
+        return {name: named[name] for name in self.fields}
+
+    def explained(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        """Each field under its plain name."""
         x, band = self.scorer.quantiles.band(inputs, rows)
         group = self.scorer.groups.numbers(inputs, rows)
-        out = Predict(self.scorer).from_band(band, group)
+        every_level = Predict(self.scorer).from_band(band, group)
+        own = [every_level[name] for name in interval_fields(self.scorer, 0, self.level)]
+        out = dict(zip(["prediction", "lower", "upper", "calibrated_on"], own))
         distances = self.localisation.clusters.distances(x, band[:, 0, 0])
-        bounds = [out[self._name("lower")], out[self._name("upper")]]
-        explained = self._explainer.explain(distances, group, band[:, 0, self.level], bounds, self.trace)
-        out |= {self._name(field): values for field, values in explained.items()}
-        return {name: out[name] for name in self.fields}
+        return out | self._explainer.explain(distances, group, band[:, 0, self.level], own[1:3], self.trace)
 
 
 @saved("place")
@@ -138,7 +145,11 @@ class Place:
         values = [self.groups.numbers(inputs, rows).astype(np.int32)]
         for t, clusters in enumerate(self.clusters):
             cluster, far = clusters.nearest(x, band[:, t, 0])
-            values += [cluster.astype(np.int32), far, *(part for level in band[:, t].T.swapaxes(0, 1) for part in level)]
+            values += [
+                cluster.astype(np.int32),
+                far,
+                *(part for level in band[:, t].T.swapaxes(0, 1) for part in level),
+            ]
         return dict(zip(self.fields, values))
 
 

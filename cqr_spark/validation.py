@@ -18,7 +18,9 @@ Names = Annotated[list[str], BeforeValidator(as_list)]
 
 
 class Checked(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, protected_namespaces=())
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, defer_build=True, protected_namespaces=(), coerce_numbers_to_str=True
+    )
 
     def __init__(self, **settings: Any) -> None:
         known = type(self).model_fields

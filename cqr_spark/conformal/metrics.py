@@ -1,14 +1,16 @@
 """How good an interval is."""
 
+from typing import Any
+
 import numpy as np
 
 
-def interval_score(y: np.ndarray, lower: np.ndarray, upper: np.ndarray, alpha: np.ndarray, tails: str) -> np.ndarray:
+def interval_score(y: Any, lower: Any, upper: Any, alpha: Any, tails: str, ops: Any = np) -> Any:
     """Winkler's score: the width, plus each miss divided by the misses allowed on its side. Lower is better.
 
     With one tail it is that bound's pinball loss divided by alpha, which needs no second bound.
     """
-    below, above = np.maximum(lower - y, 0), np.maximum(y - upper, 0)
+    below, above = ops.maximum(lower - y, 0), ops.maximum(y - upper, 0)
     if tails == "upper":
         return upper - y + above / alpha
     if tails == "lower":

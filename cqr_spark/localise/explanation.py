@@ -74,7 +74,8 @@ class Explainer:
             "understated": np.maximum(end - start, 0.0),
             "significant": paths.unusual(exceeding, neighbours, self._totals[pool, 2], self._totals[pool, 0]),
         }
-        return columns | self._trace(order, faded, widths) if trace else columns
+        whole_path = {"lower_path": lower, "upper_path": upper}  # For figures only.
+        return columns | self._trace(order, faded, widths) | whole_path if trace else columns
 
     def _intervals(
         self, order: np.ndarray, faded: np.ndarray, pool: np.ndarray, band: np.ndarray, bounds: list, trace: bool

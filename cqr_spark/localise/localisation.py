@@ -15,7 +15,9 @@ from cqr_spark.localise.paths import coverage_ratio, weighted_quantile
 
 def fewest_neighbours(rule: Rule, alpha: float, sizes: np.ndarray, asked: int | None) -> np.ndarray:
     """For each pool, the fewest calibration rows that a path may end on."""
-    wanted = np.maximum(math.ceil(10 / exact(alpha)), np.ceil(sizes / 8)) if asked is None else np.full(len(sizes), asked)
+    wanted = (
+        np.maximum(math.ceil(10 / exact(alpha)), np.ceil(sizes / 8)) if asked is None else np.full(len(sizes), asked)
+    )
     return np.maximum(wanted, rows_needed(rule.side_alpha(alpha))).astype(float)
 
 

@@ -37,7 +37,9 @@ def _over_all_pools(counts: ScoreCounts) -> ScoreCounts:
 
 def _own(counts: ScoreCounts, alpha: Fraction) -> np.ndarray:
     ratio = coverage_ratio(alpha)
-    q = np.array([weighted_quantile(counts.arrays, counts.sizes, 0, one, 1.0, ratio) for one in np.eye(counts.clusters)])
+    q = np.array(
+        [weighted_quantile(counts.arrays, counts.sizes, 0, one, 1.0, ratio) for one in np.eye(counts.clusters)]
+    )
     return np.where(np.isfinite(q), q, np.nan)
 
 

@@ -45,7 +45,9 @@ def split_features(boosters: list[bytes]) -> np.ndarray:
 
 
 def split_gains(boosters: list[bytes], width: int) -> np.ndarray:
-    gains = np.bincount(_numbers_of(b"split_feature", boosters, int), _numbers_of(b"split_gain", boosters, float), width)
+    gains = np.bincount(
+        _numbers_of(b"split_feature", boosters, int), _numbers_of(b"split_gain", boosters, float), width
+    )
     return gains[:width]
 
 

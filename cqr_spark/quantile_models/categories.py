@@ -38,7 +38,7 @@ class Categories:
         if text.values.dtype == np.float32:
             distinct = np.asarray(distinct, np.float32)  # So that 0.1 is spelt as Spark spells it.
         spelt = [str(value) for value in distinct]
-        codes = [self._by_spelling.get(value, -1) for value in spelt]
+        codes = [self._by_spelling.get(value, self._by_trimmed.get(value.strip(), -1)) for value in spelt]
         # Between two text columns, "1.1" and "1.10" are different values.
         if self.typed or text.typed:
             codes = [self._by_meaning.get(_meaning(v), -1) if code < 0 else code for v, code in zip(spelt, codes)]
@@ -49,8 +49,12 @@ class Categories:
         return {value: code for code, value in enumerate(self.values)}
 
     @cached_property
+    def _by_trimmed(self) -> dict[str, int]:
+        return {value.strip(): code for code, value in reversed(list(enumerate(self.values))) if value is not None}
+
+    @cached_property
     def _by_meaning(self) -> dict[str, int]:
-        return {_meaning(value): code for code, value in reversed(list(enumerate(self.values))) if value is not None}
+        return {_meaning(value): code for value, code in self._by_trimmed.items()}
 
 
 @saved("groups")

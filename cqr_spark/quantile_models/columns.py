@@ -62,7 +62,9 @@ class Header:
         alike = self._by_folded.get(fold(name))
         if not alike:
             raise CQRError(f"The table has no {role} {name!r}. {suggestion(name, self.kinds)}")
-        same = [other for other in alike if other == name or (not self._case_sensitive and other.lower() == name.lower())]
+        same = [
+            other for other in alike if other == name or (not self._case_sensitive and other.lower() == name.lower())
+        ]
         if len(same or alike) > 1:
             raise CQRError(f"The table has several columns that could be {name!r}: {listing(alike)}. Rename one.")
         return (same or alike)[0]

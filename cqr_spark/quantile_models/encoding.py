@@ -99,7 +99,9 @@ class Encoder:
         return x
 
 
-def learn_encoder(columns: list[Column], inputs: Inputs, named: set[str], copies: np.ndarray | int = 1) -> tuple[Encoder, dict[str, str]]:
+def learn_encoder(
+    columns: list[Column], inputs: Inputs, named: set[str], copies: np.ndarray | int = 1
+) -> tuple[Encoder, dict[str, str]]:
     """The encoder, and why each other column was left out. Text columns in `named` are kept whatever they hold."""
     features, left_out = [], {}
     for column in columns:

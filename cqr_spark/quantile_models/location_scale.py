@@ -36,7 +36,9 @@ class LocationScaleBand:
 
     def gain(self, width: int) -> np.ndarray:
         own = len(self.used)
-        shares = [gains / (gains.sum() or 1) for gains in (split_gains(part, own) for part in (self.centre, self.scale))]
+        shares = [
+            gains / (gains.sum() or 1) for gains in (split_gains(part, own) for part in (self.centre, self.scale))
+        ]
         shares[0][self.linear.numeric] += (self.linear_weight * self.linear.slopes) ** 2
         return np.bincount(self.used, shares[0] + shares[1] / 2, width)
 

@@ -38,8 +38,8 @@ def learn_warp(y: np.ndarray) -> Warp:
     ordered = np.sort(y)
     strays = int(np.clip(0.003 * len(y), min(3, len(y) // 20), 10))
     lowest, quarter, median, three_quarters = np.quantile(ordered, [0.01, 0.25, 0.5, 0.75])
-    low, high = ordered[strays], ordered[-1 - strays]
-    warp = Warp(max(ordered[0], low - 2 * (median - low)), min(ordered[-1], high + 2 * (high - median)))
+    reach = 3 * max(median - ordered[strays], ordered[-1 - strays] - median)
+    warp = Warp(max(ordered[0], median - reach), min(ordered[-1], median + reach))
 
     clipped = warp.forward(ordered)
     z = (clipped - clipped.mean()) / (clipped.std() or 1.0)

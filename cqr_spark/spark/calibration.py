@@ -3,7 +3,6 @@
 import logging
 from contextlib import nullcontext
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -23,18 +22,15 @@ from cqr_spark.quantile_models.bands import PrecomputedBand, complete
 from cqr_spark.scorer import Quantiles, Scorer
 from cqr_spark.settings import Settings
 from cqr_spark.spark.exchange import collect, kept
-from cqr_spark.spark.inputs import Table
+from cqr_spark.spark.inputs import SPARK_OPS, Table
 from cqr_spark.spark.labels import Census, Labels
 from cqr_spark.spark.order_statistics import CHANGING_TABLE, order_statistics
-from cqr_spark.spark.score_counts import gather_counts
 from cqr_spark.spark.samples import sample_rows
+from cqr_spark.spark.score_counts import gather_counts
 from cqr_spark.spark.udf import map_batches
 from cqr_spark.tasks import Place, band_names
 
 log = logging.getLogger("cqr_spark")
-_OPS = SimpleNamespace(
-    minimum=lambda a, b: F.least(F.lit(a), F.lit(b)), maximum=lambda a, b: F.greatest(F.lit(a), F.lit(b))
-)
 
 
 def labels_of(quantiles: Quantiles) -> Labels:
@@ -94,7 +90,7 @@ def _given_bands(table: Table, quantiles: Quantiles, y: dict[str, Expression]) -
     for t, band in enumerate(quantiles.bands):
         assert isinstance(band, PrecomputedBand)
         given = complete(*(part and table.read(part) for part in band.parts))
-        parts = tidy(given[0], given[1], given[2], float(rule.floor[t]), float(rule.ceiling[t]), _OPS)
+        parts = tidy(given[0], given[1], given[2], float(rule.floor[t]), float(rule.ceiling[t]), SPARK_OPS)
         for level in range(len(rule.alphas)):
             columns |= zip(band_names(t, level), parts)
     return table.select([], **columns)
@@ -102,8 +98,8 @@ def _given_bands(table: Table, quantiles: Quantiles, y: dict[str, Expression]) -
 
 def _score(rule: Rule, target: int, level: int, side: str) -> Expression:
     lo, centre, hi = map(F.col, band_names(target, level))
-    start, end, unit = edges(rule.score, lo, centre, hi, float(rule.min_width[target]), _OPS)
-    return conformity(side, F.col(f"y_{target}"), start, end, unit, _OPS)
+    start, end, unit = edges(rule.score, lo, centre, hi, float(rule.min_width[target]), SPARK_OPS)
+    return conformity(side, F.col(f"y_{target}"), start, end, unit, SPARK_OPS)
 
 
 def _rank(bands: DataFrame, scores: dict[Any, Expression], rule: Rule, plan: Thresholds) -> Thresholds:

@@ -42,7 +42,11 @@ def miss_rates(table: Table, scorer: Scorer) -> np.ndarray:
 def evaluate(table: Table, scorer: Scorer, by: list[str]) -> tuple[pd.DataFrame, dict[str, int]]:
     """A row of metrics for each target, level, slice and method; and the rows that each target lacks a label in."""
     labels, asked = labels_of(scorer.quantiles), [table.read(Column(name, "text"), "column to slice by") for name in by]
-    totals = [F.count(F.lit(1)), *map(F.count, labels.values(table)), *(F.approx_count_distinct(v, 0.01) for v in asked)]
+    totals = [
+        F.count(F.lit(1)),
+        *map(F.count, labels.values(table)),
+        *(F.approx_count_distinct(v, 0.01) for v in asked),
+    ]
     rows, *counts = table.frame.agg(*totals).collect()[0]
     left_out = labels.report(rows, np.array(counts[: len(labels.targets)]))
 
@@ -122,7 +126,10 @@ def _tidy(found: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
         own |= {"coverage": (n - below - above) / n, "coverage_low": low, "coverage_high": high}
         own |= {"miss_below": below / n, "miss_above": above / n, "mean_width": found[f"{method}_width"]}
         own |= {"median_width": found[f"{method}_median"], "interval_score": found[f"{method}_score"]}
-        own |= {"crossed": found["crossed"] * (method != "fixed_width"), "collapsed": found["collapsed"] * (method == "cqr")}
+        own |= {
+            "crossed": found["crossed"] * (method != "fixed_width"),
+            "collapsed": found["collapsed"] * (method == "cqr"),
+        }
         parts.append(pd.DataFrame(shared | own))
     return pd.concat(parts, ignore_index=True)
 
@@ -134,6 +141,8 @@ def sample_for_report(table: Table, scorer: Scorer) -> pd.DataFrame:
     rows = table.where(labels_of(quantiles).any(table))
     order = uniform(0, "report", *rows.send(list(columns.values()))[0])
     most = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // max(quantiles.encoder.width, 1), 200))
-    values = [rows.read(c) if c.kind in ("number", "array") else col(rows.header.find(c.name)) for c in columns.values()]
+    values = [
+        rows.read(c) if c.kind in ("number", "array") else col(rows.header.find(c.name)) for c in columns.values()
+    ]
     sample = collect(rows.select(values, order=order).orderBy("order").limit(most))
     return sample.sort_values("order", ignore_index=True).drop(columns="order").set_axis(list(columns), axis=1)

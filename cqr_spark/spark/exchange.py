@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from cqr_spark.blobs import pack, unpack
@@ -70,3 +71,18 @@ def kept(frame: DataFrame) -> Iterator[DataFrame]:
         yield frame
     finally:
         frame.unpersist()
+
+
+def files_at(spark: SparkSession, uri: str) -> tuple[dict[str, int], Any]:
+    """The size of each file under a URI, through Spark's own credentials; and a frame of their `path` and `content`."""
+    try:
+        files = spark.read.format("binaryFile").option("recursiveFileLookup", "true").load(uri)
+        return dict(files.select("path", "length").collect()), files.select("path", "length", "content")  # type: ignore[arg-type]
+    except AnalysisException as error:
+        if "PATH_NOT_FOUND" not in str(error):
+            raise
+        return {}, None
+
+
+def content_of(files: DataFrame, path: str) -> bytes:
+    return bytes(files.where(files["path"] == path).collect()[0]["content"])

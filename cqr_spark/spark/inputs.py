@@ -4,6 +4,7 @@ import datetime
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ from cqr_spark.spark.session import get_session
 _PACK_ABOVE = 64
 """More number columns than this cross to Python as one array."""
 _NUMBERS = T.NumericType | T.BooleanType
+SPARK_OPS = SimpleNamespace(
+    minimum=lambda a, b: F.least(F.lit(a), F.lit(b)), maximum=lambda a, b: F.greatest(F.lit(a), F.lit(b))
+)
+"""What `conformal` needs of NumPy, so that its formulas also build Spark expressions."""
 
 
 def col(name: str) -> Expression:

@@ -27,7 +27,9 @@ def count_windows(table: Table, scorer: Scorer, clusters: list[Clusters], s: Dri
     """Misses are counted for the targets that the table has."""
     window, is_time = _windows(table, s)
     placed = map_batches(table, Place(scorer.quantiles, scorer.groups, clusters), window=window)
-    each = [F.struct(F.col(f"cluster_{t}").alias("cluster"), F.col(f"far_{t}").alias("far")) for t in range(len(clusters))]
+    each = [
+        F.struct(F.col(f"cluster_{t}").alias("cluster"), F.col(f"far_{t}").alias("far")) for t in range(len(clusters))
+    ]
     unseen = (F.col("group") == len(scorer.groups)).alias("unseen")
     long = placed.select("window", unseen, F.posexplode(F.array(*each)).alias("target", "at"))
     totals = [F.count(F.lit(1)).alias("n"), F.count_if("at.far").alias("far"), F.count_if("unseen").alias("unseen")]
@@ -77,4 +79,6 @@ def _windows(table: Table, s: DriftSettings) -> tuple[Expression, bool]:
 def _name(start: float, is_time: bool) -> str:
     if np.isnan(start):
         return "(no time)"
-    return str(np.datetime64(int(start), "s")).replace("T", " ").removesuffix(" 00:00:00") if is_time else f"{start:.12g}"
+    return (
+        str(np.datetime64(int(start), "s")).replace("T", " ").removesuffix(" 00:00:00") if is_time else f"{start:.12g}"
+    )

@@ -43,7 +43,12 @@ class _CountScores:
         levels = range(len(self.scorer.quantiles.rule.alphas))
         optional = [f"cluster_{self.target}"] if f"cluster_{self.target}" in available else []
         group = ["group"] if len(self.scorer.groups) else []
-        return [*(name for level in levels for name in band_names(self.target, level)), f"y_{self.target}", *optional, *group]
+        return [
+            *(name for level in levels for name in band_names(self.target, level)),
+            f"y_{self.target}",
+            *optional,
+            *group,
+        ]
 
     def __call__(self, batches: Iterable[pd.DataFrame]) -> pd.DataFrame:
         rule, levels = self.scorer.quantiles.rule, len(self.scorer.quantiles.rule.alphas)

@@ -21,6 +21,13 @@ _LOCAL = {
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
 }
+SMALL_JOB = {
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+}
+"""For a local job on a few megabytes, where optimising code and plans takes longer than running them."""
 _ANYWHERE = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     "spark.python.sql.dataFrameDebugging.enabled": "false",
@@ -31,22 +38,26 @@ def running_session() -> "SparkSession | None":
     try:
         from pyspark.sql import SparkSession
     except ImportError:
-        raise CQRError("This needs pyspark. Install cqr-spark with its `spark` extra, or run it on a cluster.") from None
+        raise CQRError(
+            "This needs pyspark. Install cqr-spark with its `spark` extra, or run it on a cluster."
+        ) from None
     try:
         return SparkSession.active()
     except Exception:  # The class of "no active session" differs between versions.
         return None
 
 
-def get_session(conf: dict[str, str] | None = None, *, quiet: bool = True) -> "SparkSession":
-    """With no master configured, this is ``local[*]``, bound to loopback."""
+def get_session(
+    conf: dict[str, str] | None = None, *, quiet: bool = True, if_local: dict[str, str] | None = None
+) -> "SparkSession":
+    """With no master configured, this is ``local[*]``, bound to loopback, and `if_local` gives further defaults."""
     if spark := running_session():
         return spark
     from pyspark.sql import SparkSession
 
     conf, builder = dict(conf or {}), SparkSession.builder
     if not ({"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"} & set(os.environ) or "spark.remote" in conf):
-        conf = _launch_jvm(conf, quiet) | conf
+        conf = _launch_jvm(conf, quiet, if_local or {}) | conf
     for key, value in conf.items():
         builder = builder.config(key, value)
     spark = builder.getOrCreate()
@@ -57,10 +68,10 @@ def get_session(conf: dict[str, str] | None = None, *, quiet: bool = True) -> "S
 
 
 @contextmanager
-def job_session(conf: dict[str, str] | None = None, *, quiet: bool = True) -> Iterator["SparkSession"]:
+def job_session(conf: dict[str, str], **options: Any) -> Iterator["SparkSession"]:
     """A session that is stopped afterwards only if it was started here."""
     ours = running_session() is None and "DATABRICKS_RUNTIME_VERSION" not in os.environ
-    spark = get_session(conf, quiet=quiet)
+    spark = get_session(conf, **options)
     try:
         yield spark
     finally:
@@ -68,7 +79,7 @@ def job_session(conf: dict[str, str] | None = None, *, quiet: bool = True) -> It
             spark.stop()
 
 
-def _launch_jvm(conf: dict[str, str], quiet: bool) -> dict[str, str]:
+def _launch_jvm(conf: dict[str, str], quiet: bool, if_local: dict[str, str]) -> dict[str, str]:
     """Start or join the JVM, which alone knows what spark-submit and spark-defaults.conf set, and give our defaults."""
     from pyspark import SparkConf, SparkContext
     from pyspark.java_gateway import launch_gateway
@@ -77,9 +88,9 @@ def _launch_jvm(conf: dict[str, str], quiet: bool) -> dict[str, str]:
     if gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
         os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")
         try:
-            gateway = launch_gateway(
-                SparkConf().setAll(list(conf.items())), {"stderr": subprocess.DEVNULL} if quiet else None
-            )
+            for_jvm = {key: value for key, value in if_local.items() if key.endswith("JavaOptions")} | conf
+            streams = {"stderr": subprocess.DEVNULL} if quiet else None
+            gateway = launch_gateway(SparkConf().setAll(list(for_jvm.items())), streams)
         except Exception as error:
             raise CQRError(_why_no_jvm()) from error
     SparkContext._ensure_initialized(gateway=gateway)
@@ -87,7 +98,7 @@ def _launch_jvm(conf: dict[str, str], quiet: bool) -> dict[str, str]:
     defaults = _ANYWHERE | ({"spark.log.level": "OFF", "spark.ui.showConsoleProgress": "false"} if quiet else {})
     if given.get("spark.master", "local").startswith("local"):
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        defaults |= _LOCAL
+        defaults |= _LOCAL | if_local
     given.pop("spark.ui.showConsoleProgress", None)  # pyspark's launcher sets this one itself.
     return {key: value for key, value in defaults.items() if key not in given}
 

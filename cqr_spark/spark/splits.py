@@ -60,7 +60,7 @@ def split_rows(table: Table, calibration: Table | None, features: list[Column], 
 
     rows = _with_draws(table.where(labels.any(table)), content, survey.repeats, s.seed)
     draw, order = F.col(_DRAW), uniform(s.seed, "order", F.col(_DRAW))
-    unit = uniform(s.seed, "unit", *(F.coalesce(rows.read(c, "split_by column"), F.lit("\0")) for c in by))
+    unit = unit_of(rows, s.split_by, s.seed)
     most = max(int(s.max_training_mb * 1e6 / survey.row_bytes), 1)
     if calibration is None and not by and time is None:
         # Rows that the cap keeps out of training are as good as any for calibration.
@@ -70,7 +70,7 @@ def split_rows(table: Table, calibration: Table | None, features: list[Column], 
     else:
         training, offered = rows, survey.labelled
         if calibration is None:
-            calibrates = _latest(rows, time, survey, s) if time is not None else _some_units(rows, unit, s)
+            calibrates = some_units(rows, unit, s) if time is None else latest(rows, time, survey.labelled, s)
             training, calibration = rows.where(~calibrates), rows.where(calibrates)
             offered = training.frame.count() if survey.labelled > most else 0
         if offered > most:
@@ -78,6 +78,12 @@ def split_rows(table: Table, calibration: Table | None, features: list[Column], 
     if offered > most:
         log.warning(f"Training on a random {most:,} or so of {offered:,} rows: max_training_mb={s.max_training_mb:g}.")
     return Split(training, calibration, order, unit if by else order if time is None else time, survey)
+
+
+def unit_of(table: Table, names: list[str], seed: int) -> Expression:
+    """A random number for each combination of these columns' values."""
+    keys = (F.coalesce(table.read(Column(name, "text"), "split_by column"), F.lit("\0")) for name in names)
+    return uniform(seed, "unit", *keys)
 
 
 def time_of(table: Table, name: str) -> Expression:
@@ -122,9 +128,8 @@ def _kth(frame: DataFrame, value: Expression, n: int, k: int) -> float:
     return float(order_statistics(frame.select(value.alias("v")), [F.col("v")], wanted)[0])
 
 
-def _latest(table: Table, time: Expression, survey: Survey, s: Settings) -> Expression:
+def latest(table: Table, time: Expression, n: int, s: Settings) -> Expression:
     """Rows of one instant stay together."""
-    n = survey.labelled
     cut = _kth(table.frame, time, n, min(n - math.ceil(n * s.calibration_fraction) + 1, n))
     if not table.frame.where(time < cut).isEmpty():
         return time >= cut
@@ -133,7 +138,7 @@ def _latest(table: Table, time: Expression, survey: Survey, s: Settings) -> Expr
     return time > cut
 
 
-def _some_units(table: Table, unit: Expression, s: Settings) -> Expression:
+def some_units(table: Table, unit: Expression, s: Settings) -> Expression:
     """An exact share of the units: with few donors, a coin for each could put them all on one side."""
     units = table.frame.select(unit.alias("unit")).distinct()
     n = units.count()

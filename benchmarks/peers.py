@@ -1,0 +1,50 @@
+"""Other libraries' intervals. Each takes training, calibration and test frames with a `y`, and gives two bounds."""
+
+import logging
+import warnings
+
+import lightgbm
+import pandas as pd
+from crepes import WrapRegressor
+from crepes.extras import DifficultyEstimator
+from mapie.regression import ConformalizedQuantileRegressor
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+
+logging.getLogger().setLevel(logging.WARNING)  # MAPIE sets the root logger to INFO when imported.
+warnings.filterwarnings("ignore", message="X does not have valid feature names")
+
+
+def as_numbers(*frames, fill=False):
+    """``(x, y)`` arrays, with text as one-hot columns of its 50 commonest values."""
+    joined = pd.concat(frames, keys=range(len(frames)))
+    x = joined.drop(columns="y")
+    for name in x.select_dtypes(object):
+        x[name] = x[name].where(x[name].isin(frames[0][name].value_counts().index[:50]))
+    x = pd.get_dummies(x).astype(float)
+    x = x.fillna(x.loc[0].median()) if fill else x
+    return [(x.loc[i].to_numpy(), frame["y"].to_numpy(float)) for i, frame in enumerate(frames)]
+
+
+def fit_mapie(train, calibration, estimator=None):
+    estimator = estimator or lightgbm.LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1)
+    return ConformalizedQuantileRegressor(estimator, confidence_level=0.9).fit(*train).conformalize(*calibration)
+
+
+def mapie(*frames, estimator=None):
+    train, calibration, test = as_numbers(*frames, fill=estimator is not None)
+    bounds = fit_mapie(train, calibration, estimator).predict_interval(test[0])[1][:, :, 0]
+    return bounds.min(axis=1), bounds.max(axis=1)
+
+
+def gradient_boosting(*frames):
+    return mapie(*frames, estimator=GradientBoostingRegressor(loss="quantile", random_state=0))
+
+
+def crepes_forest(*frames):
+    """Residuals divided by the spread of a forest's trees."""
+    train, calibration, test = as_numbers(*frames, fill=True)
+    model = WrapRegressor(RandomForestRegressor(n_jobs=-1, random_state=0, oob_score=True))
+    model.fit(*train)
+    difficulty = DifficultyEstimator().fit(X=train[0], learner=model.learner, scaler=True)
+    model.calibrate(*calibration, de=difficulty)
+    return model.predict_int(test[0], confidence=0.9).T

@@ -1,0 +1,48 @@
+"""Interval score, width and coverage at 90% on public tables, beside MAPIE, scikit-learn and crepes."""
+
+import argparse
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import peers
+from benchmarks.public_tables import ELEVEN, interval_score, load, split
+from benchmarks.timing import quick_session, show
+from cqr_spark import CQR
+
+
+def ours(train, calibration, test):
+    out = CQR(target="y").fit(train, calibration=calibration).transform(test)
+    return out["lower"], out["upper"]
+
+
+METHODS = {"ours": ours, "mapie": peers.mapie, "sklearn": peers.gradient_boosting, "crepes": peers.crepes_forest}
+
+
+def measure(folder, name, seed, methods):
+    parts = split(load(folder, name), seed)
+    y = parts[2]["y"].to_numpy()
+    for method in methods:
+        lower, upper = map(np.asarray, METHODS[method](*parts))
+        scores = {"score": interval_score(y, lower, upper).mean(), "width": np.mean(upper - lower)}
+        yield {"table": name, "method": method, "coverage": np.mean((lower <= y) & (y <= upper))} | scores
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--methods", nargs="+", default=list(METHODS))
+    args = parser.parse_args()
+    quick_session()
+    runs = [
+        run for name in ELEVEN for seed in range(args.seeds) for run in measure(args.data, name, seed, args.methods)
+    ]
+    means = pd.DataFrame(runs).groupby(["table", "method"]).mean().unstack()
+    for measure_name in ("score", "width"):
+        ratios = means[measure_name].div(means[measure_name]["mapie"], axis=0)
+        ratios.loc["geometric mean"] = np.exp(np.log(ratios).mean())
+        print(f"\n{measure_name}, as a share of MAPIE's with LightGBM")
+        show(ratios.reset_index())
+    print("\ncoverage")
+    show(pd.concat([means["coverage"], means["coverage"].mean().to_frame("mean").T]).reset_index())

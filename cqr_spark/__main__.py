@@ -1,0 +1,3 @@
+from cqr_spark.cli.main import main
+
+main()

@@ -1,0 +1,214 @@
+"""The jobs. Each takes a session and its settings, and returns a short summary."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from cqr_spark import store
+from cqr_spark.cli import options
+from cqr_spark.cli.inputs import (
+    is_cell_file,
+    load_model,
+    part_of,
+    read,
+    wanted_to_fit,
+    wanted_to_forecast,
+    wanted_to_use,
+)
+from cqr_spark.errors import CQRError, GateFailed, listing
+from cqr_spark.estimator import CQR
+from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.model import CQRModel
+from cqr_spark.results import coverage_limits
+from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
+from cqr_spark.singlecell.settings import CellInput, CellSettings
+from cqr_spark.spark.exchange import kept
+from cqr_spark.tables.locations import format_of
+from cqr_spark.tables.writing import check_output, write_table
+
+log = logging.getLogger("cqr_spark")
+
+
+def fit(spark: SparkSession, job: options.Fit) -> str:
+    store.check_destination(job.model, job.overwrite)
+    _check_tracking(job)
+    estimator: Any = CQR(**part_of(job, Settings))
+    if is_cell_file(job.input) or job.counts_col:
+        from cqr_spark.singlecell import CellCQR
+
+        estimator = CellCQR(**part_of(job, Settings), **part_of(job, CellSettings))
+    elif given := part_of(job, CellSettings):
+        raise CQRError(f"{listing(given)} is for single-cell input. Give an .h5ad or 10x file, or set counts_col.")
+    wanted = wanted_to_fit(job)
+    with _read_once(read(spark, job, job.input, wanted), job.input) as data:
+        model = estimator.fit(data, read(spark, job, job.calibration, wanted))
+    model.save(job.model, overwrite=job.overwrite)
+    _track(job, model=model)
+    return _describe(model, job.model)
+
+
+def predict(spark: SparkSession, job: options.Predict) -> str:
+    return _score(spark, job, "transform", {})
+
+
+def explain(spark: SparkSession, job: options.Explain) -> str:
+    return _score(spark, job, "explain", {"trace": job.trace, "alpha": job.alpha, "target": job.target})
+
+
+def _score(spark: SparkSession, job: options.Predict, method: str, settings: dict[str, Any]) -> str:
+    model = _load(job)
+    wanted, as_h5ad = wanted_to_use(model, labelled=False), format_of(job.output) == "h5ad" and _is_for_cells(model)
+    if not as_h5ad:
+        check_output(spark, job.output, job.overwrite)
+    forecasts = type(model).__name__ == "FittedForecaster"
+    data = read(spark, job, job.input, wanted, as_written=format_of(job.output) == "csv" and not forecasts)
+    log.info("Scoring")
+    if as_h5ad:
+        where = {"explain": method == "explain", "overwrite": job.overwrite, "prefix": job.prefix}
+        model.annotate(data, job.output, **where, **settings, **_cells(model, job))
+        return f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
+    if forecasts:
+        settings.pop("target", None)
+        future = read(spark, job, job.future, wanted)
+        out = (
+            model.predict(data, future=future)
+            if method == "transform"
+            else model.explain(data, future=future, **settings)
+        )
+    else:
+        out = getattr(model, method)(data, prefix=job.prefix, **settings, **_cells(model, job))
+    new = out.columns[len(data.columns) :] if isinstance(model, CQRModel) else out.columns
+    rows = write_table(out, job.output, job.partition_by, job.overwrite)
+    return f"Wrote {rows:,} rows to {job.output}, with {listing(new, 16)}."
+
+
+def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
+    _check_tracking(job)
+    model = _load(job)
+    if not hasattr(model, "evaluate"):
+        raise CQRError("A forecaster is judged by a backtest. Run `forecast` with --backtest.")
+    if job.min_coverage is not None:
+        coverage_limits(job.min_coverage, getattr(model, "model", model).alphas)
+    log.info("Evaluating")
+    with _read_once(read(spark, job, job.input, wanted_to_use(model, labelled=True)), job.input) as data:
+        evaluation = model.evaluate(data, by=job.by, **_cells(model, job))
+        log.info("Writing the report")
+        evaluation.save(job.output, overwrite=job.overwrite)
+    _track(job, evaluation=evaluation)
+    summary = f"{evaluation!r}\nWrote metrics.json and report.html to {job.output}."
+    if job.min_coverage is not None:
+        with _summary_first(summary):
+            evaluation.require_coverage(job.min_coverage)
+    return summary
+
+
+def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
+    store.check_destination(job.output, job.overwrite)
+    model = _load(job)
+    settings = part_of(job, RecalibrationSettings) | _cells(model, job)
+    if job.match:
+        settings["match"] = read(spark, job, job.match, wanted_to_use(model, labelled=False))
+    with _read_once(read(spark, job, job.input, wanted_to_use(model, labelled=True)), job.input) as data:
+        model = model.recalibrate(data, **settings)
+    model.save(job.output, overwrite=job.overwrite)
+    return _describe(model, job.output)
+
+
+def monitor(spark: SparkSession, job: options.Monitor) -> str:
+    model = _load(job)
+    log.info("Testing for drift")
+    with _read_once(read(spark, job, job.input, wanted_to_use(model, True, job.time_col)), job.input) as data:
+        drift = model.monitor(data, **part_of(job, DriftSettings), **_cells(model, job))
+    drift.save(job.output, overwrite=job.overwrite)
+    summary = f"{drift!r}\nWrote metrics.json and report.html to {job.output}."
+    if job.fail_on_drift and drift.drifted:
+        with _summary_first(summary):
+            raise GateFailed("The rows have drifted. Recalibrate on recent labelled rows, or fit again.")
+    return summary
+
+
+def forecast(spark: SparkSession, job: options.Forecast) -> str:
+    from cqr_spark.forecasting import Forecaster
+
+    check_output(spark, job.output, job.overwrite)
+    if job.model:
+        store.check_destination(job.model, job.overwrite)
+    if is_cell_file(job.input):
+        raise CQRError(f"{job.input!r} is a single-cell file, and forecast needs a table of series, time and value.")
+    forecaster, wanted, lines = Forecaster(**part_of(job, ForecastSettings)), wanted_to_forecast(dict(job)), []
+    with _read_once(read(spark, job, job.input, wanted), job.input) as history:
+        future = read(spark, job, job.future, wanted)
+        fitted = forecaster.fit(history)
+        if job.model:
+            fitted.save(job.model, overwrite=job.overwrite)
+            lines.append(f"Saved the forecaster to {job.model}.")
+        log.info("Forecasting")
+        rows = write_table(fitted.predict(history, future=future), job.output, job.partition_by, job.overwrite)
+        lines.append(f"Wrote {rows:,} rows to {job.output}: {job.horizon} steps of {fitted.frequency} for each series.")
+        if job.backtest:
+            backtest = forecaster.backtest(history, windows=job.windows)
+            backtest.save(job.backtest, overwrite=job.overwrite)
+            lines += [repr(backtest), f"Wrote the backtest's metrics.json and report.html to {job.backtest}."]
+    return "\n".join(lines)
+
+
+def _is_for_cells(model: Any) -> bool:
+    return type(model).__name__ == "CellModel"
+
+
+def _load(job: options.UsesModel) -> Any:
+    model = load_model(job.model)
+    if is_cell_file(job.input) and not _is_for_cells(model):
+        raise CQRError(f"{job.input!r} is a single-cell file, and the model was fitted on a table. Give a table.")
+    return model
+
+
+def _cells(model: Any, job: options.UsesModel) -> dict[str, Any]:
+    return part_of(job, CellInput) if _is_for_cells(model) else {}
+
+
+def _read_once(data: Any, location: str) -> Any:
+    """Text is slow to parse, and these jobs pass over their input several times."""
+    slow = format_of(location) in ("csv", "json") and not data.isLocal()
+    return kept(data) if slow else nullcontext(data)
+
+
+@contextmanager
+def _summary_first(summary: str) -> Iterator[None]:
+    """A gate that fails should still show the figures that failed it."""
+    try:
+        yield
+    except GateFailed:
+        print(summary, flush=True)
+        raise
+
+
+def _describe(model: Any, location: str) -> str:
+    core = getattr(model, "model", model)
+    thresholds, rows = core.thresholds, core.summary
+    found = f"q_hat = {core.q_hat:.6g}" if len(thresholds) == 1 else f"{len(thresholds):,} thresholds"
+    levels = ", ".join(f"{100 * (1 - alpha):.4g}%" for alpha in core.alphas)
+    trained = f"trained on {rows['training_rows']:,} rows, " if "training_rows" in rows else ""
+    lines = [
+        f"{levels} intervals for {listing(core.targets)}: {trained}calibrated on {rows['calibration_rows']:,}; {found}."
+    ]
+    for key in ("unlabelled_rows", "unlabelled_calibration_rows"):
+        lines += [
+            f"Left out {count:,} rows with no usable {name!r}." for name, count in list(rows.get(key, {}).items())[:5]
+        ]
+    return "\n".join([*lines, f"Saved the model to {location}."])
+
+
+def _check_tracking(job: options.Tracks) -> None:
+    if job.mlflow_experiment:
+        import cqr_spark.tracking  # noqa: F401  (It fails now if MLflow is missing, not after the work.)
+
+
+def _track(job: options.Tracks, **what: Any) -> None:
+    if job.mlflow_experiment:
+        from cqr_spark.tracking import log_run
+
+        log_run(job.mlflow_experiment, **what)

@@ -1,0 +1,137 @@
+"""The features of one (origin, horizon) of one series. Each comes from values up to the origin, and from no other.
+
+The model predicts ``(y - anchor) / scale``, so that one model serves series of every size. Features that are in the
+series' units are measured from the anchor in the same way.
+"""
+
+import numpy as np
+
+from cqr_spark.jit import kernel
+
+LAGS = 8
+FEATURES = [
+    *(f"lag_{k}" for k in range(1, LAGS + 1)),
+    *["lag_mean", "lag_median", "lag_least", "lag_most", "lag_with_drift", "lag_with_growth", "lag_mean_with_drift"],
+    *["last", "level", "long_level", "zero"],
+    *["change_last", "change_before", "change_recent", "change_season", "change_long", "change_over_seven"],
+    *["lag_spread", "lag_change", "recent_change_size", "long_change_size", "step_size", "anchor_error"],
+    *["zero_share", "since_non_zero", "observed", "seasons_ahead", "seasonal_weight", "drift_weight"],
+]
+FRAME = ["anchor", "scale", "naive"]
+"""The last columns of `build_features`: what the target is measured from and in, and the seasonal naive forecast."""
+_COUNT = len(FEATURES)
+
+
+@kernel()
+def _at(y: np.ndarray, i: int) -> float:
+    return y[i] if i >= 0 else np.nan
+
+
+@kernel()
+def _mean(y: np.ndarray, end: int, length: int, lag: int, absolute: bool) -> float:
+    """The mean of the `length` values up to `end`, or of their changes over `lag`. Gaps are passed over."""
+    total, count = 0.0, 0
+    for i in range(max(end - length + 1, lag), end + 1):
+        value = y[i] - y[i - lag] if lag else y[i]
+        if not np.isnan(value):
+            total, count = total + (abs(value) if absolute else value), count + 1
+    return total / count if count else np.nan
+
+
+@kernel()
+def _either(value: float, other: float) -> float:
+    return other if np.isnan(value) else value
+
+
+@kernel()
+def _anchor_weights(y: np.ndarray, origin: int, season: int, cycle: int) -> tuple[float, float, float]:
+    """How well three simple forecasts did lately, a season ahead: the last season, that plus its drift, and the level.
+
+    Returns the weights of the first two, and the least error.
+    """
+    errors, count, total, seen = np.zeros(3), 0, 0.0, 0
+    start = max(origin - 4 * cycle + 1, season)
+    for i in range(max(start - season - cycle, 0), origin + 1 - season):
+        if not np.isnan(y[i]):
+            total, seen = total + y[i], seen + 1
+        if i - cycle >= max(start - season - cycle, 0) and not np.isnan(y[i - cycle]):
+            total, seen = total - y[i - cycle], seen - 1
+        actual = y[i + season]
+        if i + season >= start and not np.isnan(actual + y[i]):
+            errors[0] += (actual - y[i]) ** 2
+            errors[1] += (actual - y[i] - _either(y[i] - _at(y, i - season), 0.0)) ** 2
+            errors[2] += (actual - total / seen) ** 2
+            count += 1
+    least = errors.min()
+    if count == 0 or errors.max() == 0:
+        return 0.0, 0.0, np.nan if count == 0 else 0.0
+    weights = ((least + 1e-9 * errors.max()) / (errors + 1e-9 * errors.max())) ** 3
+    return weights[0] / weights.sum(), weights[1] / weights.sum(), np.sqrt(least / count)
+
+
+@kernel()
+def build_features(y: np.ndarray, origins: np.ndarray, horizons: np.ndarray, season: int) -> np.ndarray:
+    """``[row, FEATURES + FRAME]``. `y` has a place for every step, with NaN for gaps, and a value at each origin."""
+    out = np.empty((len(origins), _COUNT + 3))
+    cycle = season * ((season + 7) // season if season < 4 else 1)  # Whole seasons, and enough steps to average.
+    long = max(3 * cycle, min(20 * cycle, 1000))
+    lags = np.empty(LAGS)
+    for r in range(len(origins)):
+        o, row = origins[r], out[r]
+        if r == 0 or o != origins[r - 1]:
+            level, long_level = _mean(y, o, cycle, 0, False), _mean(y, o, 4 * cycle, 0, False)
+            long_size, step_size = _mean(y, o, long, season, True), _mean(y, o, 2 * cycle, 1, True)
+            scale = 0.0
+            for candidate in (
+                (_mean(y, o, 5 * cycle, season, True) + long_size) / 2 if o >= season + 2 else 0.0,
+                step_size if o >= 3 else 0.0,
+                _mean(y, o, long, 0, True),
+                1.0,
+            ):
+                if not scale > 0:
+                    scale = candidate
+            changes = (
+                y[o] - _at(y, o - season),
+                _at(y, o - 1) - _at(y, o - 1 - season),
+                _mean(y, o, max(cycle // 4, 2), season, False),
+                _mean(y, o, cycle, season, False),
+                _mean(y, o, 4 * cycle, season, False),
+                _mean(y, o, max(cycle // 4, 2), 7 * season, False),
+            )
+            recent_size, before = _mean(y, o, cycle, season, True), _mean(y, o - season, cycle, 0, False)
+            seasonal_weight, drift_weight, error = _anchor_weights(y, o, season, cycle)
+            zeros, observed, quiet = 0, 0, -1
+            for i in range(o, max(o - 4 * cycle, -1), -1):
+                observed, zeros = observed + (not np.isnan(y[i])), zeros + (y[i] == 0)
+                quiet = o - i if quiet < 0 and abs(y[i]) > 0 else quiet
+
+        ahead = (horizons[r] + season - 1) // season
+        for k in range(LAGS):
+            lags[k] = _at(y, o + horizons[r] - (ahead + k) * season)
+        known = lags[~np.isnan(lags)]
+        naive = known[0] if len(known) else y[o]
+        mean = known.mean() if len(known) else np.nan
+        drifted = naive + ahead * _either(changes[3], 0.0)
+        anchor = seasonal_weight * naive + drift_weight * drifted + (1 - seasonal_weight - drift_weight) * level
+
+        row[:LAGS] = lags
+        row[LAGS : LAGS + 4] = np.nan
+        if len(known):
+            row[LAGS], row[LAGS + 1], row[LAGS + 2], row[LAGS + 3] = mean, np.median(known), known.min(), known.max()
+        grown = naive * min(max(level / before, 0.25), 4.0) if level > 0 and before > 0 else np.nan
+        rebased = mean + level - _mean(y, o, len(known) * season, 0, False)
+        at = LAGS + 4
+        for value in (drifted, grown, rebased, y[o], level, long_level, 0.0):
+            row[at], at = value, at + 1
+        row[:at] -= anchor
+        for value in changes:
+            row[at], at = value, at + 1
+        spread = known.std() if len(known) > 1 else np.nan
+        for value in (spread, _mean(lags, 4, 4, 1, True), recent_size, long_size, step_size, error):
+            row[at], at = value, at + 1
+        row[:at] /= scale
+        quiet_share = (quiet if quiet >= 0 else observed) / cycle
+        for value in (zeros / observed, quiet_share, observed / cycle, float(ahead), seasonal_weight, drift_weight):
+            row[at], at = value, at + 1
+        row[at], row[at + 1], row[at + 2] = anchor, scale, naive
+    return out

@@ -1,0 +1,37 @@
+"""The settings of `Forecaster`."""
+
+from pydantic import Field, PositiveInt, model_validator
+
+from cqr_spark.quantile_models.specs import Precomputed, Pretrained
+from cqr_spark.settings import IntervalSettings
+from cqr_spark.validation import Names
+
+
+class ForecastSettings(IntervalSettings):
+    target: str = Field(description="Column to forecast.")
+    time_col: str = Field(description="Column of dates, timestamps or integers.")
+    series_col: Names = Field([], description="Columns that name a series. Without them, the table is one series.")
+    horizon: int = Field(ge=1, le=1_000, description="Steps to forecast.")
+    season: int | None = Field(None, ge=1, le=10_000, description="Steps in a season. By default, inferred.")
+    frequency: PositiveInt | str | None = Field(
+        None, description="Such as hour, 15 minutes, business_day, month, quarter, or a number. By default, inferred."
+    )
+    static: Names = Field([], description="Columns that describe a whole series.")
+    known: Names = Field([], description="Columns whose future values are known, such as a price.")
+    floor: float | None = Field(None, description="Least possible value. By default 0, if the history is never below.")
+    ceiling: float | None = Field(None, description="Greatest possible value.")
+    integer: bool | None = Field(None, description="Round the bounds. By default, if the history is whole numbers.")  # type: ignore[assignment]
+    calibration_origins: PositiveInt | None = Field(
+        None, description="Latest origins of each series that calibrate. By default, a season's and at least 12."
+    )
+    training_rows: int = Field(300_000, ge=100, description="About how many (series, origin, horizon) rows train.")
+
+    @model_validator(mode="after")
+    def _can_forecast(self) -> "ForecastSettings":
+        if isinstance(self.quantile_model, Precomputed | Pretrained):
+            raise ValueError("A forecaster trains its own model. Use location_scale or lightgbm as quantile_model")
+        if self.target in self.static + self.known:
+            raise ValueError(f"The target {self.target!r} cannot also be a covariate: its future is not known")
+        if self.floor is not None and self.ceiling is not None and not self.floor < self.ceiling:
+            raise ValueError(f"floor must be below ceiling, and got {self.floor} and {self.ceiling}")
+        return self

@@ -1,0 +1,15 @@
+"""Intervals for each cell, from the files that single-cell analysts have. Needs the `singlecell` extra."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cqr_spark.singlecell.estimator import CellCQR, CellModel, read_cells
+
+__all__ = ["CellCQR", "CellModel", "read_cells"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.estimator"), name)

@@ -1,0 +1,34 @@
+"""The settings that single-cell data adds."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from cqr_spark.validation import Checked
+
+
+class CellInput(Checked):
+    """Where in the input things are. A fitted model remembers all but a second file."""
+
+    layer: str | None = Field(
+        None, description="X, raw or a layer. By default X; or the layer `counts`, if X does not hold counts."
+    )
+    proteins: str | None = Field(None, description="An obsm key, or a second file. By default, found in the first.")
+    counts_col: str | None = Field(None, description="In a table, the array or Vector column that holds the counts.")
+    genes: str | list[str] | None = Field(
+        None, description="That column's gene names, or a file with one on each line."
+    )
+
+
+class CellSettings(CellInput):
+    """How expression becomes features."""
+
+    embedding: str | None = Field(None, description="An obsm key, such as X_pca, to use in place of expression.")
+    embedding_excludes_targets: bool = Field(
+        False, description="Confirm that the embedding was made without the target genes."
+    )
+    holds: Literal["counts", "linear", "log", "scaled"] | None = Field(
+        None, description="What the matrix holds; only counts are normalised. By default, detected."
+    )
+    n_genes: int = Field(2_000, ge=1, le=20_000, description="Highly variable genes to keep.")
+    n_components: int = Field(30, ge=1, le=500, description="Components of the truncated SVD.")
