@@ -1,9 +1,12 @@
 """Timing, and printing the results."""
 
 import logging
+import tempfile
 import time
+from contextlib import suppress
 
 import pandas as pd
+import psutil
 
 from cqr_spark.spark.session import SMALL_JOB, get_session
 
@@ -26,3 +29,21 @@ def quick_session():
     """For benchmarks of quality, which fit many small tables and time nothing."""
     logging.getLogger("cqr_spark").setLevel(logging.ERROR)
     return get_session(SMALL_JOB)
+
+
+def watched(command, **options):
+    """Run a command. Returns its seconds, and the peak resident gigabytes of its Python, its JVM and its largest worker."""
+    start, peaks = time.perf_counter(), {"driver": 0, "JVM": 0, "worker": 0}
+    with tempfile.TemporaryFile() as log:
+        process = psutil.Popen(command, stdout=log, stderr=log, **options)
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                for one in [process, *process.children(recursive=True)]:
+                    role = (
+                        "JVM" if one.name() == "java" else "worker" if "pyspark.daemon" in one.cmdline() else "driver"
+                    )
+                    peaks[role] = max(peaks[role], one.memory_info().rss / 1e9)
+            time.sleep(0.2)
+        log.seek(0)
+        assert process.returncode == 0, log.read().decode()[-3000:]
+    return {"seconds": time.perf_counter() - start} | {f"{role} GB": peak for role, peak in peaks.items()}

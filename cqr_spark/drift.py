@@ -31,7 +31,7 @@ class WindowCounts:
     """``window, series, group, n, missed``."""
 
 
-def test_drift(counts: WindowCounts, scorer: Scorer, localisations: list[Localisation], level: float) -> pd.DataFrame:
+def drift_tests(counts: WindowCounts, scorer: Scorer, localisations: list[Localisation], level: float) -> pd.DataFrame:
     """One row for each test, with its adjusted p-value."""
     parts = [_coverage(counts.misses, scorer)] if len(counts.misses) else []
     for t, own in counts.inputs.groupby("target"):

@@ -1,5 +1,6 @@
 """`CQRModel`: a fitted, calibrated model, and all that can be asked of it."""
 
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -102,14 +103,14 @@ class CQRModel:
 
     def monitor(self, data: Any, **settings: Any) -> Drift:
         """Test whether rows still look like the calibration rows. Takes the keywords of `DriftSettings`."""
-        from cqr_spark.drift import test_drift
+        from cqr_spark.drift import drift_tests
         from cqr_spark.spark.monitoring import count_windows
         from cqr_spark.spark.session import plain_errors
 
         s = DriftSettings(**settings)
         with plain_errors():
             counts = count_windows(self._table(data), self.scorer, [one.clusters for one in self.localisations], s)
-        return Drift(self, test_drift(counts, self.scorer, self.localisations, s.false_alarm), s.false_alarm)
+        return Drift(self, drift_tests(counts, self.scorer, self.localisations, s.false_alarm), s.false_alarm)
 
     def recalibrate(self, data: Any, *, match: Any = None, **settings: Any) -> "CQRModel":
         """A new model with the same bands, calibrated on `data`. Takes the keywords of `RecalibrationSettings`.
@@ -121,7 +122,9 @@ class CQRModel:
 
         s, table = RecalibrationSettings(**settings), self._table(data)
         kept = {key: self.summary[key] for key in ("training_rows", "columns_left_out") if key in self.summary}
-        fitted_with = Settings(**self.settings | {"quantile_model": None})
+        settings = self.settings | ({} if s.calibrate_by is None else {"calibrate_by": s.calibrate_by})
+        with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings was said at fit.
+            fitted_with = Settings(**settings | {"quantile_model": None})
         with plain_errors():
             alphas = None
             if s.adaptive:  # Gibbs and Candès (2021), with a window of rows for a step.
@@ -130,7 +133,7 @@ class CQRModel:
                 alphas = alphas + s.step_size * np.nan_to_num(wanted - miss_rates(table, self.scorer))
             other = None if match is None else self._table(match)
             new = self.calibrated(fitted_with, self.scorer.quantiles, table, kept, None, alphas, other)
-        return CQRModel(self.settings, new.summary, new.scorer, new.localisations, alphas)
+        return CQRModel(settings, new.summary, new.scorer, new.localisations, alphas)
 
     @classmethod
     def calibrated(

@@ -1,8 +1,10 @@
 """Telling ordinary paths from URIs and catalog tables, and replacing what is at a path without losing it."""
 
+import ctypes
 import os
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -67,13 +69,22 @@ def replacing(path: Path) -> Iterator[Path]:
     new, old = staging / path.name, staging / f"{path.name}.replaced"
     try:
         yield new
-        if path.is_dir() or (new.is_dir() and path.exists()):  # Only a file can replace a file in one step.
+        if path.is_dir() or (new.is_dir() and path.exists()):  # A plain rename replaces only a file with a file.
+            if _exchange(new, path):
+                return
             path.rename(old)
         new.replace(path)
     finally:
         if old.exists() and not path.exists():
             old.rename(path)
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two paths in one step, where Linux and the file system can. Python has no call for it."""
+    swap = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
+    return swap is not None and swap(here, bytes(one), here, bytes(other), exchange) == 0
 
 
 def check_folder(folder: str, names: tuple[str, ...], overwrite: bool) -> None:

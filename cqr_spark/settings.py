@@ -111,6 +111,7 @@ class Settings(IntervalSettings):
 class RecalibrationSettings(Checked):
     """The settings of `recalibrate`."""
 
+    calibrate_by: Names | None = Field(None, description="Group by these columns from now on. By default, as before.")
     adaptive: bool = Field(False, description="Move the level by this window's misses, and keep it in the model.")
     step_size: float = Field(0.5, gt=0, le=1, description="How far the adaptive level moves in one window.")
 

@@ -11,7 +11,6 @@ from pyspark.sql import Column as Expression
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_schema
 from scipy import sparse
 
 from cqr_spark.errors import CQRError, suggestion
@@ -19,7 +18,7 @@ from cqr_spark.singlecell.dataset import HEAD, Dataset
 from cqr_spark.singlecell.recipe import INDICES, VALUES, Recipe, as_matrix
 from cqr_spark.singlecell.settings import CellInput
 from cqr_spark.singlecell.targets import Target, short_name
-from cqr_spark.spark.exchange import Parcel, collect, distribute
+from cqr_spark.spark.exchange import Parcel, collect, distribute, spark_schema
 from cqr_spark.spark.inputs import Table, as_spark, col
 from cqr_spark.spark.session import get_session
 from cqr_spark.spark.udf import add_fields
@@ -64,14 +63,14 @@ class FileCells:
 
     def sample(self, cells: Table, order: Expression) -> sparse.csr_matrix:
         most = int(np.clip(_SAMPLE_VALUES / self._per_cell, 500, _SAMPLE_CELLS))
-        wanted = np.sort(collect(cells.frame.orderBy(order, col(NUMBER)).select(col(NUMBER)).limit(most))[NUMBER])
+        wanted = collect(cells.frame.orderBy(order, col(NUMBER)).select(col(NUMBER)).limit(most))[NUMBER].to_numpy()
         dataset = self.dataset
 
         def read(rows: slice) -> dict[str, Any]:
             own = wanted[(wanted >= rows.start) & (wanted < rows.stop)]
             return {NUMBER: own} | _as_lists(dataset.counts(rows)[own - rows.start])
 
-        found = collect(self._map(read)).sort_values(NUMBER)
+        found = collect(self._map(read)).set_index(NUMBER).loc[wanted]
         return as_matrix(found["indices"], found["values"], len(self.genes))
 
     def with_counts(self) -> DataFrame:
@@ -122,9 +121,8 @@ class FileCells:
             for number in (number for batch in batches for number in batch["id"].to_pylist()):
                 yield from table(number).rename_columns(safe).to_batches()
 
-        spark_schema = from_arrow_schema(pa.schema(zip(safe, schema.types)))
         numbers = spark.range(0, ranges, 1, max(min(ranges, 8), ranges // 4))
-        return numbers.mapInArrow(run, spark_schema).toDF(*schema.names)
+        return numbers.mapInArrow(run, spark_schema(pa.schema(zip(safe, schema.types)))).toDF(*schema.names)
 
 
 def _obs(dataset: Dataset, rows: slice) -> dict[str, Any]:

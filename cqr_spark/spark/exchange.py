@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+from pyspark.sql.types import StructType
 
 from cqr_spark.blobs import pack, unpack
 from cqr_spark.limits import check_limit
@@ -51,12 +53,15 @@ def collect(frame: DataFrame) -> pd.DataFrame:
 
 
 def distribute(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """A time without a zone stays without one. Before version 4, Spark takes no Arrow table, so it gets rows."""
+    schema = spark_schema(table.schema)
     if hasattr(DataFrame, "toArrow"):
-        return spark.createDataFrame(table)
-    from pyspark.sql.pandas.types import from_arrow_schema
+        return spark.createDataFrame(table, schema)
+    return spark.createDataFrame(list(zip(*(column.to_pylist() for column in table.columns))), schema)
 
-    rows = list(zip(*(column.to_pylist() for column in table.columns)))
-    return spark.createDataFrame(rows, from_arrow_schema(table.schema, prefer_timestamp_ntz=True), verifySchema=False)
+
+def spark_schema(schema: pa.Schema) -> StructType:
+    return from_arrow_schema(schema, prefer_timestamp_ntz=True)
 
 
 @contextmanager

@@ -55,6 +55,7 @@ class CsvFile:
     def batches(self, layout: Layout) -> Iterator[dict[str, pa.Array]]:
         """Rows with no value at all are passed over. So are nameless columns, as long as they are empty."""
         ragged: list[Any] = []
+        last = ""
 
         def on_wrong_length(row: Any) -> str:
             if re.match(_BLANK, row.text):
@@ -64,13 +65,23 @@ class CsvFile:
 
         numbered = [str(i) for i in range(len(layout.names))]
         options = (
-            arrow_csv.ReadOptions(False, 1 << 23, layout.skip, numbered, encoding=self.settings.encoding),
-            arrow_csv.ParseOptions(self.separator(), newlines_in_values=True, invalid_row_handler=on_wrong_length),
+            arrow_csv.ReadOptions(
+                use_threads=False,
+                block_size=1 << 23,
+                skip_rows=layout.skip,
+                column_names=numbered,
+                encoding=self.settings.encoding,
+            ),
+            arrow_csv.ParseOptions(
+                delimiter=self.separator(), newlines_in_values=True, invalid_row_handler=on_wrong_length
+            ),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.binary())),
         )
         try:
             for batch in arrow_csv.open_csv(self._open(), *options):
-                yield self._named(layout.names, [self._text(*column) for column in zip(layout.names, batch.columns)])
+                columns = [self._text(*column) for column in zip(layout.names, batch.columns)]
+                last = columns[-1][-1].as_py() if batch.num_rows else last
+                yield self._named(layout.names, columns)
         except UnicodeError as error:
             raise self._wrong_encoding(f"({error})") from None
         except pa.ArrowInvalid as error:
@@ -83,6 +94,10 @@ class CsvFile:
                 raise self._fault(f"cannot be read as CSV: {error}. Is a quote left open?") from None
         except OSError as error:
             raise self._fault(f"is cut short or damaged: {error}") from None
+        # Arrow reads a quote that is never closed as one value, to the end of the file.
+        first, _, swallowed = last.rstrip().partition("\n")
+        if swallowed and swallowed.rpartition("\n")[2].count(self.separator()) == len(numbered) - 1:
+            raise self._fault(f"has a quote that is never closed, in column {layout.names[-1]!r} at {first[:60]!r}")
 
     def layout(self) -> Layout:
         skip = self.settings.skip_rows or 0

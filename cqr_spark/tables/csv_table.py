@@ -10,12 +10,11 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.limits import check_limit
 from cqr_spark.quantile_models.columns import fold
-from cqr_spark.spark.exchange import collect, content_of, distribute
+from cqr_spark.spark.exchange import collect, content_of, distribute, spark_schema
 from cqr_spark.tables.csv_file import CsvFile
 from cqr_spark.tables.csv_types import CsvColumn, Evidence, decide_types
 from cqr_spark.tables.settings import CsvSettings
@@ -113,8 +112,7 @@ def read_csv(
     if small:
         frame = distribute(spark, pa.Table.from_batches(reader.typed(on_driver, columns, written), schema))
     else:
-        spark_schema = from_arrow_schema(schema, prefer_timestamp_ntz=True)
-        frame = files.mapInArrow(lambda batches: reader.typed(listed(batches), columns, written), spark_schema)
+        frame = files.mapInArrow(lambda batches: reader.typed(listed(batches), columns, written), spark_schema(schema))
     return frame.toDF(*names, *(AS_WRITTEN + names[i] for i in written))
 
 

@@ -84,7 +84,12 @@ def times(values: pa.Array, order: str) -> pa.Array:
     def number(name: str, default: str) -> pa.Array:
         return pc.if_else(pc.equal(part[name], ""), default, part[name]).cast(pa.int64())
 
-    months = pa.array([*["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"], *(f"{m:02}" for m in range(1, 13))])
+    months = pa.array(
+        [
+            *["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
+            *(f"{m:02}" for m in range(1, 13)),
+        ]
+    )
     named = pc.index_in(pc.utf8_lpad(pc.ascii_lower(pc.utf8_slice_codeunits(part["m"], 0, 3)), 2, "0"), months)
     year, day, hour = number("y", "0"), number("d", "1"), number("H", "0")
     year = pc.if_else(pc.less(year, 100), pc.add(year, pc.if_else(pc.less(year, 69), 2000, 1900)), year)

@@ -1,0 +1,62 @@
+# Every target makes the virtual environment that it needs. Python 3.11 and Java 17, or later, must be installed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test test-deployment test-versions lint docs archive java clean
+
+demo: java $(VENV)/.demo
+	$(BIN)/cqr-spark demo
+
+test: java $(VENV)/.dev
+	$(BIN)/pytest -q -m "not deployment"
+
+# A standalone cluster, Spark Connect, killed processes, and installs from the wheel and from git.
+test-deployment: java $(VENV)/.dev archive
+	$(BIN)/pytest -q -m deployment
+
+# The oldest versions that are supported, then the newest that there are, and a model passed each way.
+test-versions: java .venv-oldest/.ready .venv-newest/.ready
+	.venv-oldest/bin/pytest -q -m "not deployment"
+	.venv-newest/bin/pytest -q -m "not deployment"
+	.venv-newest/bin/python -m tests.deployment.exchange_models .venv-oldest/bin/python .venv-newest/bin/python
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m cqr_spark.cli.reference > docs/settings.md
+
+# The package and its libraries, at this environment's versions, for `spark-submit --archives`.
+archive: $(VENV)/.demo
+	rm -rf build/environment && mkdir -p build dist
+	$(BIN)/pip list --format=freeze --exclude-editable > build/versions.txt
+	$(BIN)/pip install -q --no-compile --target build/environment -c build/versions.txt ".[singlecell]"
+	tar -C build/environment -cf - . | gzip -1 > dist/environment.tar.gz
+
+java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 | grep -Eq 'version "(1[7-9]|[2-9][0-9])' || \
+		{ echo "Spark needs Java 17 or later, which was not found. Install it, or point JAVA_HOME at it."; exit 1; }
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[spark]" && touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install -q -e ".[dev]" && touch $(VENV)/.demo $@
+
+.venv-oldest/.ready: pyproject.toml tests/oldest.txt
+	$(PYTHON) -m venv .venv-oldest && .venv-oldest/bin/pip install -q -c tests/oldest.txt -e ".[test]" && touch $@
+
+# pandas 3 too, which the `spark` extra keeps out only because pyspark warns about it.
+.venv-newest/.ready: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-newest && .venv-newest/bin/pip install -q -e ".[test]" mapie
+	.venv-newest/bin/pip install -q --upgrade --no-warn-conflicts pandas && touch $@
+
+clean:
+	rm -rf .venv* build dist demo_output

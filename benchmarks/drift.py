@@ -1,0 +1,92 @@
+"""`monitor` and the two remedies, on simulated streams."""
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.timing import quick_session, show
+from cqr_spark import CQR, Precomputed
+from cqr_spark.drift import WindowCounts, drift_tests
+from cqr_spark.quantile_models.pandas_inputs import header_of, read_inputs
+from cqr_spark.tasks import Place
+
+FEATURES = [f"x{i}" for i in range(10)]
+ESTIMATOR = {"target": "y", "features": FEATURES, "quantile_model": Precomputed("lo", "hi")}
+
+
+def rows(n, rng, noise=1.0, shift=0.0):
+    """A band of fixed width, around noise that grows with x0."""
+    frame = pd.DataFrame(rng.normal(size=(n, 10)), columns=FEATURES)
+    frame["x0"] += shift
+    centre = frame["x0"] + frame["x1"]
+    return frame.assign(lo=centre - 1, hi=centre + 1, y=centre + noise * rng.normal(size=n) * np.exp(frame["x0"] / 2))
+
+
+def covered(model, frame):
+    out = model.transform(frame)
+    return out["y"].between(out["lower"], out["upper"])
+
+
+def alarms(model, stream):
+    """The tests of `monitor` on windows of 1,000 rows. Counting is done in pandas, since hundreds of runs are needed."""
+    task = Place(model.scorer.quantiles, model.scorer.groups, [model.localisations[0].clusters])
+    placed = task(read_inputs(stream, header_of(stream), task.columns, "UTC"), len(stream))
+    each = pd.DataFrame(
+        {"window": np.arange(len(stream)) // 1000, "cluster": placed["cluster_0"], "far": placed["far_0"]}
+    )
+    each = each.assign(n=1, target=0, series=0, group=0, unseen=0, missed=~covered(model, stream).to_numpy())
+    inputs = each.groupby(["window", "target", "cluster"], as_index=False)[["n", "far", "unseen"]].sum()
+    misses = each.groupby(["window", "series", "group"], as_index=False)[["n", "missed"]].sum()
+    tests = drift_tests(WindowCounts(list(misses["window"]), inputs, misses), model.scorer, model.localisations, 0.02)
+    return tests[tests["alarm"]]
+
+
+def detection(calibration_rows, models, rng):
+    runs = []
+    for _ in range(models):
+        model = CQR(**ESTIMATOR).fit(rows(calibration_rows, rng))
+        for _ in range(10):
+            steady = rows(10_000, rng)
+            noisy, moved = (
+                alarms(model, pd.concat([steady[:9000], last]))
+                for last in (rows(1000, rng, 2), rows(1000, rng, shift=1))
+            )
+            caught = {
+                "doubled noise caught": noisy.query("check == 'coverage'"),
+                "shift caught without labels": moved.query("check != 'coverage'"),
+            }
+            runs.append(
+                {"false alarm": len(alarms(model, steady)) > 0}
+                | {name: (one["window"] == 9).any() for name, one in caught.items()}
+            )
+    return {"calibration rows": calibration_rows, "runs": len(runs)} | pd.DataFrame(runs).mean().to_dict()
+
+
+def adaptation(rng, windows=30):
+    """The noise grows by a tenth in every window, so that even the latest window's threshold is too small."""
+    first = CQR(**ESTIMATOR).fit(rows(1000, rng))
+    models, seen = dict.fromkeys(["never", "on each window", "adaptive"], first), []
+    for window in range(windows):
+        new = rows(1000, rng, 1.1 ** (window + 1))
+        seen.append({name: covered(model, new).mean() for name, model in models.items()})
+        models |= {
+            "on each window": first.recalibrate(new),
+            "adaptive": models["adaptive"].recalibrate(new, adaptive=True),
+        }
+    return pd.DataFrame(seen).mean().to_dict()
+
+
+def reweighting(rng):
+    calibration, new = rows(20_000, rng), rows(50_000, rng, shift=1)
+    model = CQR(**ESTIMATOR).fit(calibration)
+    return {
+        "before": covered(model, new).mean(),
+        "matched": covered(model.recalibrate(calibration, match=new.drop(columns="y")), new).mean(),
+    }
+
+
+if __name__ == "__main__":
+    quick_session()
+    rng = np.random.default_rng(0)
+    show([detection(n, 15, rng) for n in (300, 3_000)])
+    show([{"long-run coverage when recalibrated": ""} | adaptation(rng)])
+    show([{"coverage under a shift of x0": ""} | reweighting(rng)])

@@ -1,0 +1,16 @@
+# Proteins from RNA, with intervals that hold in each cell type.
+model: models/proteins
+
+fit:
+  input: pbmc.h5ad
+  target: ["protein:CD4", CD8a]    # "protein:*" is all of them; a prefix is needed only where a gene has the same name
+  calibrate_by: cell_type
+  split_by: donor                  # calibrate on donors that training never saw
+
+predict:
+  input: new.h5ad
+  output: out/new.h5ad             # a copy of the input, with the results in obsm["cqr"]
+
+evaluate:
+  input: new.h5ad
+  output: out/cells

@@ -1,0 +1,139 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from cqr_spark import CQRModel
+from cqr_spark.cli.arguments import parse
+from cqr_spark.cli.main import main
+from cqr_spark.spark.inputs import as_spark
+from tests.tables_for_tests import houses
+
+QUICK = ["--quantile-model", "{kind: lightgbm, n_estimators: 20}"]
+
+
+@pytest.fixture
+def here(spark, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.save("model")
+    houses(400, seed=7).to_parquet("new.parquet")
+    return tmp_path
+
+
+def run(line, *more):
+    main([*line.split(), *more])
+
+
+def test_a_messy_csv_gives_the_same_model_as_parquet(here, capsys):
+    rows = houses(400, seed=7)
+    (here / "messy.csv").write_text("Houses\n" + rows.to_csv(sep=";", decimal=","))
+    for name, source in (("a", "new.parquet"), ("b", "messy.csv")):
+        run(f"fit --input {source} --target price --model {name} --alpha 0.1 0.2 --calibrate-by town", *QUICK)
+    pd.testing.assert_frame_equal(
+        CQRModel.load("a").explain(rows, alpha=0.2), CQRModel.load("b").explain(rows, alpha=0.2)
+    )
+    printed = capsys.readouterr()
+    assert "Features (categories): 'town'" in printed.err and "Saved the model to b." in printed.out
+
+
+def test_predict_writes_every_row_in_each_format(spark, here, model, capsys):
+    expected = model.transform(houses(400, seed=7))
+    run("predict --model model --input new.parquet --output out.csv.gz")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv.gz"), expected)
+    assert "Wrote 400 rows" in capsys.readouterr().out
+    run("explain --model model --input new.parquet --output parts --partition-by town --trace")
+    assert sorted(pd.read_parquet("parts/town=Aue")["upper"]) == sorted(expected.query("town == 'Aue'")["upper"])
+    as_spark(houses(400, seed=7)).write.saveAsTable("new_houses")
+    run("predict --model model --input table:new_houses --output table:default.scored_houses")
+    run("predict --model model --input table:new_houses --output table:default.scored_houses --overwrite --prefix p_")
+    assert sorted(row.p_upper for row in spark.table("scored_houses").collect()) == sorted(expected["upper"])
+    assert not [table for table in spark.catalog.listTables() if "writing" in table.name]
+
+
+def test_gates_fail_the_job_after_writing_their_results(here, model):
+    run("evaluate --model model --input new.parquet --output passed --min-coverage 0.8")
+    rows = houses(400, seed=7)
+    rows.assign(price=rows["price"] + 4).to_parquet("moved.parquet")
+    with pytest.raises(SystemExit, match=r"below min_coverage=0\.8"):
+        run("evaluate --model model --input moved.parquet --output failed --min-coverage 0.8")
+    assert json.loads((here / "failed/metrics.json").read_text())["coverage"] < 0.8
+    with pytest.raises(SystemExit, match="have drifted"):
+        run("monitor --model model --input moved.parquet --output drift --fail-on-drift")
+    assert json.loads((here / "drift/metrics.json").read_text())["drift"] is True
+    run("recalibrate --model model --input moved.parquet --output model --overwrite")
+    assert CQRModel.load("model").q_hat > model.q_hat + 2
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("predict --model model --input new.parquet --output old", "already exists"),
+        ("predict --model model --input new.parquet --output . --overwrite", "holds or lies inside the input"),
+        ("predict --model model --input new.parquet --output model --overwrite", "inside the model"),
+        ("predict --model model --input new.parquet --output mine --overwrite", "no part of an output"),
+        ("predict --model model --input old --output new.parquet --overwrite", "no column 'area'"),
+        (
+            "predict --model model --input new.parquet --output old --overwrite --partition-by twon",
+            "Did you mean 'town'",
+        ),
+        ("predict --model model --input none.csv --output out", "no file or folder 'none.csv'"),
+        ("predict --model model --input table:none --output out", "no table 'none'"),
+        ("predict --model model --input mine/notes --output out", "not a whole Parquet file"),
+        ("predict --model old --input new.parquet --output out", "no model at 'old'"),
+        ("fit --input new.parquet --target price --model model", "already exists"),
+        ("fit --input new.parquet --target town --model model --overwrite", "must hold numbers"),
+        ("fit --input new.parquet --target price --model m --alpha 1.5", "between 0 and 1"),
+        ("fit --input new.parquet --target price --model m --alhpa 0.1", "Did you mean '--alpha'"),
+        ("fit --input new.parquet --model m", "'target' is required"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(here, line, words):
+    for folder in ("old", "mine"):
+        (here / folder).mkdir()
+    pd.DataFrame({"a": [1]}).to_parquet("old/part-0.parquet")
+    (here / "mine/notes").write_text("keep")
+    before = {file: file.read_bytes() for file in here.rglob("*") if file.is_file()}
+    with pytest.raises(SystemExit, match=words) as failure:
+        run(line)
+    assert "\n" not in str(failure.value)
+    assert before == {file: file.read_bytes() for file in here.rglob("*") if file.is_file()}
+
+
+def test_a_write_that_fails_half_way_leaves_the_earlier_output(spark, here):
+    rows = houses(300).assign(v=[[1.0, float(i)] for i in range(300)])
+    rows.assign(price=rows.index * 1.0).to_parquet("arrays.parquet")
+    rows.assign(v=[[1.0]] * 300).to_parquet("short.parquet")
+    run("fit --input arrays.parquet --target price --model m", *QUICK)
+    run("predict --model m --input arrays.parquet --output out")
+    with pytest.raises(SystemExit, match=r"^error: Column 'v' must hold arrays of 2 numbers[^\n]*$"):
+        run("predict --model m --input short.parquet --output out --overwrite")
+    assert len(pd.read_parquet("out")) == 300 and not list(here.glob("_*"))
+
+
+def test_flags_win_over_a_jobs_section_and_that_over_the_top(tmp_path):
+    config = tmp_path / "c.yaml"
+    config.write_text(
+        "model: m\ninput: a\ntarget: [y]\nseed: 1\nfit:\n  input: b\n  alpha: 0.2\npredict:\n  output: o\n"
+    )
+    job = parse(["fit", "--config", str(config), "--seed", "2", "--floor", "-5", "--spark-conf", "a.b=c=d"])
+    assert (job.input, job.target, job.alpha, job.seed, job.floor, job.spark_conf) == (
+        "b",
+        ["y"],
+        0.2,
+        2,
+        -5,
+        {"a.b": "c=d"},
+    )
+    assert parse(["predict", "--config", str(config)]).input == "a"
+    config.write_text("calibrate_bye: x\n")
+    with pytest.raises(SystemExit, match="Did you mean 'calibrate_by'"):
+        main(["fit", "--config", str(config)])
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, atexit; atexit.register(lambda: print(sorted({'numpy', 'pyspark'} & set(sys.modules))))\n"
+    script += "from cqr_spark.cli.main import main; main(['fit', '--help'])"
+    shown = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert "--calibrate-by" in shown and shown.endswith("[]\n")

@@ -1,0 +1,94 @@
+"""Runs every job in one session: `every_job.py DATA OUT [connect PORT | kill]`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
+
+from cqr_spark import CQRModel
+from cqr_spark.cli.main import main
+from cqr_spark.spark import order_statistics
+from cqr_spark.spark.session import get_session
+
+
+def serverless(port):
+    """Spark Connect, with what Databricks serverless refuses refused."""
+    from pyspark.sql.connect.conf import RuntimeConf
+    from pyspark.sql.connect.dataframe import DataFrame
+
+    def refuse(*_, **__):
+        raise RuntimeError("[NOT_SUPPORTED_WITH_SERVERLESS]")
+
+    builder = SparkSession.builder.remote("local[2]").config("spark.ui.enabled", "false")
+    builder = builder.config("spark.connect.grpc.binding.address", "127.0.0.1").config(
+        "spark.sql.shuffle.partitions", "2"
+    )
+    spark = builder.config("spark.connect.grpc.binding.port", port).getOrCreate()
+    DataFrame.persist = DataFrame.cache = DataFrame.unpersist = RuntimeConf.set = refuse
+    return spark
+
+
+def lose_executors(spark, data, out):
+    """One executor dies with half of the calibration scores in its memory, and another while it is predicting."""
+
+    def own_executor(_=None):
+        daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
+        pid = int(daemon.rpartition(")")[2].split()[1])
+        assert "CoarseGrainedExecutorBackend" in Path(f"/proc/{pid}/cmdline").read_text()
+        return pid
+
+    def kill_then_pick(*arguments, pick=order_statistics._pick):
+        os.kill(spark.range(1).select(F.udf(own_executor, "long")("id")).first()[0], signal.SIGKILL)
+        return pick(*arguments)
+
+    def kill_once(age):
+        if age > 89.5 and not Path(out, "killed").exists():
+            Path(out, "killed").touch()
+            os.kill(own_executor(), signal.SIGKILL)
+        return age
+
+    order_statistics._pick = kill_then_pick
+    rows = spark.read.parquet(f"{data}/new.parquet").repartition(6)
+    model = CQRModel.load(f"{out}/model").recalibrate(rows)
+    model.save(f"{out}/after_loss")
+    model.transform(rows.withColumn("age", F.udf(kill_once, "double")("age"))).write.parquet(f"{out}/scored_after_loss")
+
+
+def pipeline(spark, data, out):
+    from pyspark.ml import Pipeline, PipelineModel
+    from pyspark.ml.feature import VectorAssembler
+
+    from cqr_spark.ml import CQRRegressor
+
+    rows = spark.read.parquet(f"{data}/new.parquet")
+    stages = [
+        VectorAssembler(inputCols=["area", "age"], outputCol="features"),
+        CQRRegressor(labelCol="price", quantile_model="lightgbm"),
+    ]
+    Pipeline(stages=stages).fit(rows).save(f"{out}/pipeline")
+    PipelineModel.load(f"{out}/pipeline").transform(rows).drop("features").write.parquet(f"{out}/staged")
+
+
+if __name__ == "__main__":
+    data, out, *mode = sys.argv[1:]
+    spark = serverless(mode[1]) if mode[:1] == ["connect"] else get_session({"spark.sql.shuffle.partitions": "3"})
+    uses, quick = f"--model {out}/model --input {data}/new.parquet --output {out}", "--quantile-model lightgbm"
+    for line in [
+        f"fit --input {data}/train.csv --target price rooms --calibrate-by town --model {out}/model",
+        f"predict {uses}/predicted",
+        f"explain {uses}/explained --target price --trace",
+        f"evaluate {uses}/evaluation",
+        f"monitor {uses}/drift",
+        f"recalibrate {uses}/recalibrated",
+        f"forecast --input {data}/sales.parquet --series-col id --time-col ds --target y --horizon 3 --output {out}/forecasts {quick}",
+        f"fit --input {data}/cells.h5ad --target CD8a --model file://{out}/cell_model {quick}",
+        f"predict --model file://{out}/cell_model --input {data}/cells.h5ad --output {out}/cells",
+    ]:
+        main([*line.split(), "--verbose"])
+    pipeline(spark, data, out)
+    if mode == ["kill"]:
+        lose_executors(spark, data, out)
+    spark.stop()

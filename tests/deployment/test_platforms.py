@@ -1,0 +1,76 @@
+"""The same jobs on `local[2]`, on a standalone cluster whose Python lacks our package, and on Spark Connect."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from cqr_spark import CQRModel
+from tests.deployment.cluster import BARE_PYTHON, ENVIRONMENT, free_port, run, standalone, submit
+from tests.tables_for_tests import cells, houses, sales
+
+pytestmark = [pytest.mark.deployment, pytest.mark.filterwarnings("ignore:Variable names are not unique")]
+SCRIPT = Path(__file__).with_name("every_job.py")
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    houses(700).to_csv(folder / "train.csv", index=False)
+    houses(25_000, seed=1).to_parquet(folder / "new.parquet", row_group_size=5000)
+    sales(30, 60).astype({"ds": "datetime64[us]"}).to_parquet(folder / "sales.parquet")
+    cells(20_500).write_h5ad(folder / "cells.h5ad")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def local(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("local")
+    submit("local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1", SCRIPT, data, out, cwd=out)
+    return out
+
+
+@pytest.fixture(scope="module")
+def cluster(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("cluster")
+    assert subprocess.run(
+        [BARE_PYTHON, "-c", "import cqr_spark"], cwd=out, env=ENVIRONMENT, capture_output=True
+    ).returncode
+    with standalone(out) as master:
+        submit(master, "--driver-java-options", "-XX:TieredStopAtLevel=1", SCRIPT, data, out, "kill", cwd=out)
+    return out
+
+
+@pytest.fixture(scope="module")
+def connect(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("connect")
+    more = {"PYSPARK_PYTHON": sys.executable, "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
+    run([sys.executable, SCRIPT, data, out, "connect", free_port()], env=ENVIRONMENT | more, cwd=out)
+    return out
+
+
+def table(path):
+    rows = pd.read_parquet(path)
+    return rows.sort_values(list(rows.columns[:2]), ignore_index=True)
+
+
+@pytest.mark.parametrize("platform", ["cluster", "connect"])
+def test_every_job_gives_the_same_results(local, platform, request):
+    other = request.getfixturevalue(platform)
+    for name in ("predicted", "explained", "forecasts", "cells", "staged"):
+        pd.testing.assert_frame_equal(table(other / name), table(local / name), check_exact=True, obj=name)
+    for name in ("model", "recalibrated"):
+        assert CQRModel.load(other / name).thresholds.equals(CQRModel.load(local / name).thresholds)
+    ours, theirs = (json.loads((out / "evaluation/metrics.json").read_text())["overall"] for out in (local, other))
+    assert [row["coverage"] for row in ours] == [row["coverage"] for row in theirs]
+    assert (other / "drift/metrics.json").read_text() == (local / "drift/metrics.json").read_text()
+
+
+def test_lost_executors_change_no_threshold_and_no_row(data, local, cluster):
+    assert (cluster / "killed").exists() and (cluster / "cluster.log").read_text().count("exitStatus 137") >= 2
+    expected = CQRModel.load(local / "recalibrated")
+    assert CQRModel.load(cluster / "after_loss").thresholds.equals(expected.thresholds)
+    pd.testing.assert_frame_equal(table(cluster / "scored_after_loss"), expected.transform(table(data / "new.parquet")))

@@ -1,0 +1,130 @@
+import datetime
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+
+from cqr_spark import CQRError, LightGBMQuantiles
+from cqr_spark.cli.main import main
+from cqr_spark.forecasting import FittedForecaster, Forecaster
+from cqr_spark.forecasting.clock import Clock
+from cqr_spark.forecasting.frequency import choose_frequency
+from cqr_spark.spark.exchange import collect
+from cqr_spark.spark.inputs import Table, as_spark
+from tests.oracles import winkler
+from tests.tables_for_tests import sales
+
+QUICK = LightGBMQuantiles(n_estimators=40, num_leaves=12, learning_rate=0.2)
+SETTINGS = {"target": "y", "series_col": "id", "time_col": "ds", "horizon": 3, "quantile_model": QUICK}
+CUT = pd.Timestamp("2024-03-20")
+
+
+def until(rows, cut):
+    return rows.assign(y=rows["y"].where(rows["ds"] <= cut))
+
+
+@pytest.fixture(scope="module")
+def fitted(spark):
+    return Forecaster(**SETTINGS, known="promo", static="shop", alpha=[0.1, 0.5]).fit(until(sales(), CUT))
+
+
+def test_a_saved_forecaster_covers_from_a_newer_history(fitted, tmp_path):
+    fitted.save(tmp_path / "f")
+    rows, later = sales(), CUT + pd.Timedelta(days=5)
+    out = FittedForecaster.load(tmp_path / "f").predict(rows[rows["ds"] <= later], future=rows[rows["ds"] > later])
+    assert out.columns.tolist() == [
+        "id",
+        "ds",
+        "horizon",
+        "prediction",
+        "lower_90",
+        "upper_90",
+        "lower_50",
+        "upper_50",
+        "status",
+    ]
+    assert out["ds"].tolist() == [later + pd.Timedelta(days=h) for h in (1, 2, 3)] * 150 and set(out["status"]) == {
+        "ok"
+    }
+    out = out.merge(rows)
+    assert out["y"].between(out["lower_90"], out["upper_90"]).mean() == pytest.approx(0.9, abs=0.05)
+    assert (out["lower_90"] % 1 == 0).all() and (out["lower_90"] <= out["lower_50"]).all()
+    assert (out["prediction"] / out["y"])[out["promo"]].median() == pytest.approx(1, abs=0.1)
+
+
+def test_odd_series_get_an_answer_and_a_status(fitted):
+    rows = until(sales(6), CUT)
+    rows.loc[rows["id"] == 1, "y"] = np.nan
+    rows.loc[(rows["id"] == 2) & (rows["ds"] < CUT), "y"] = np.nan
+    rows.loc[(rows["id"] == 3) & (rows["ds"] <= CUT), "y"] = 0.0
+    rows.loc[(rows["id"] == 4) & (rows["ds"] > "2024-02-20"), "y"] = np.nan
+    rows = rows[(rows["id"] != 5) | (rows["ds"] <= CUT)]
+    out = fitted.explain(rows, alpha=0.1, trace=True)
+    assert out["status"][::3].tolist() == ["ok", "new", "short", "constant", "ended", "missing_covariate"]
+    assert (out["lower_90"] >= 0).all() and out["prediction"].between(out["lower_90"], out["upper_90"]).all()
+    assert out["upper_90"].equals(fitted.predict(rows)["upper_90"])
+    assert out["width_path_90"][0][0] == pytest.approx(out["upper_90"][0] - out["lower_90"][0], abs=1)
+    assert out["reducible_90"].isna().tolist() == (out["status"] == "new").tolist()
+
+
+def test_bad_histories_name_the_series(fitted):
+    rows = until(sales(3), CUT)
+    with pytest.raises(CQRError, match="Series 1 has 2 rows for the time 2024-01-11"):
+        fitted.predict(pd.concat([rows, rows[100:101]]))
+    with pytest.raises(CQRError, match="Series 0 has a row with no time"):
+        fitted.predict(rows.assign(ds=rows["ds"].where(rows.index > 0)))
+    with pytest.raises(CQRError, match="future values of"):
+        fitted.predict(rows.dropna())
+
+
+def test_a_backtest_sees_nothing_after_its_origin_and_scores_as_numpy_does(spark, tmp_path):
+    rows = sales(40, 60).drop(columns=["promo", "shop"])
+    past = rows[rows["ds"] <= "2024-02-26"]
+    backtest = Forecaster(**SETTINGS).backtest(rows, windows=1)
+    out = Forecaster(**SETTINGS).fit(past).predict(past).merge(rows)
+    unit = past.groupby("id")["y"].agg(lambda y: y.diff(7).abs().mean())
+    msis = pd.Series(winkler(out["y"], out["lower"], out["upper"], 0.1)).groupby(out["id"]).mean() / unit
+    assert backtest.msis == pytest.approx(msis.mean()) and backtest.overall["median_msis"][0] == pytest.approx(
+        msis.median()
+    )
+    covered = out["y"].between(out["lower"], out["upper"]).groupby(out["horizon"]).mean()
+    assert backtest.by_horizon.query("method == 'cqr'")["coverage"].tolist() == pytest.approx(covered.tolist())
+    backtest.save(tmp_path)
+    assert (tmp_path / "report.html").read_text().count("<img") == 2
+
+
+def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    t = np.arange(3000)
+    pd.DataFrame({"t": 5 * t, "y": 9 * (t % 12 < 3) + np.random.default_rng(0).normal(size=3000)}).to_csv(
+        "h.csv", index=False
+    )
+    line = "forecast --input h.csv --time-col t --target y --horizon 4 --tails upper --model m --output f.csv --quantile-model"
+    main([*line.split(), "{kind: lightgbm, n_estimators: 40}"])
+    out = pd.read_csv("f.csv")
+    assert out["t"].tolist() == [15000, 15005, 15010, 15015] and (out["lower"] == -np.inf).all()
+    assert out["upper"].tolist() == pytest.approx([10.3, 10.3, 10.3, 1.3], abs=1.2)
+    main(["predict", "--model", "m", "--input", "h.csv", "--output", "again.csv"])
+    pd.testing.assert_frame_equal(pd.read_csv("again.csv"), out)
+    main(["monitor", "--model", "m", "--input", "h.csv", "--output", "drift", "--fail-on-drift"])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2023-09-30", periods=9, freq=pd.offsets.MonthEnd()).date,
+        pd.date_range("2022-01-01", periods=9, freq=pd.offsets.QuarterBegin(startingMonth=1)),
+        pd.bdate_range("2024-01-01", periods=22).date,
+        pd.date_range("2024-03-24 09:00", periods=9, freq=pd.DateOffset(days=1), tz="Europe/Berlin"),
+        pd.date_range("2024-10-26 20:00", periods=9, freq=pd.offsets.Hour(), tz="Europe/Berlin"),
+        [datetime.datetime(2024, 3, 30, 20) + datetime.timedelta(hours=h) for h in range(9)],
+    ],
+)
+def test_later_times_follow_the_calendar(spark, times):
+    table = Table(as_spark(pd.DataFrame({"ds": times})))
+    clock = Clock(table, "ds")
+    frequency = choose_frequency(None, clock.sample(F.lit(0), F.lit(0.0)), True)
+    later = clock.later(frequency, clock.time, clock.position(frequency), F.lit(3))
+    found = collect(table.frame.select("ds", later.alias("later")))
+    assert found["later"][:-3].tolist() == found["ds"][3:].tolist()

@@ -1,0 +1,152 @@
+import gzip
+
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.ml.linalg import Vectors
+from scipy import io, sparse
+
+from cqr_spark import CQRError
+from cqr_spark.cli.main import main
+from cqr_spark.singlecell import CellCQR, CellModel, read_cells
+from cqr_spark.singlecell.targets import find_targets
+from cqr_spark.spark.exchange import collect
+from tests.tables_for_tests import GENES, PROTEINS, QUICK, cells
+
+pytestmark = pytest.mark.filterwarnings("ignore:Variable names are not unique")
+BOUNDS = ["CD4_lower", "CD4_upper", "G0_lower", "G0_upper"]
+
+
+def written(data, path):
+    data.write_h5ad(path)
+    return str(path)
+
+
+@pytest.fixture(scope="module")
+def fitted(spark, tmp_path_factory):
+    path = written(cells(1200), tmp_path_factory.mktemp("cells") / "train.h5ad")
+    return CellCQR(target=["protein:CD4", "G0"], calibrate_by="cell_type", split_by="donor", quantile_model=QUICK).fit(
+        path
+    )
+
+
+@pytest.fixture(scope="module")
+def expected(fitted):
+    return collect(fitted.transform(cells(seed=1)))
+
+
+def test_each_cell_type_is_covered_with_whole_bounds_from_expression_alone(fitted, expected, tmp_path):
+    assert expected.columns[:5].tolist() == ["cell_id", "cell_type", "donor", "age", "CD4_prediction"]
+    assert (expected[BOUNDS] >= 0).all().all() and (expected[BOUNDS] % 1 == 0).all().all()
+    assert (expected["CD4_upper"] - expected["CD4_lower"]).median() < 60 and "cell_type" not in fitted.model.features
+    evaluation = fitted.evaluate(cells(seed=1))
+    truth = pd.Series(cells(seed=1).obsm["protein_expression"][PROTEINS[0]].to_numpy())
+    covered = truth.between(expected["CD4_lower"], expected["CD4_upper"]).groupby(expected["cell_type"]).mean()
+    found = evaluation.by("group").query("target == 'CD4'").set_index("value")["coverage"]
+    assert found.to_dict() == pytest.approx(covered.to_dict()) and covered.min() > 0.82
+    html = evaluation.to_html()
+    assert (
+        "Coverage by target and group" in html and "Coverage by target and donor" in html and "expressing cells" in html
+    )
+
+
+def test_a_target_gene_does_not_leak_into_its_features(fitted, expected):
+    data = cells(seed=1)
+    data.X = data.X.toarray()
+    data.X[:, GENES.index("G0")] += 1000
+    pd.testing.assert_frame_equal(collect(fitted.transform(data))[BOUNDS], expected[BOUNDS])
+    with pytest.raises(CQRError, match="leak"):
+        CellCQR(target="G0", embedding="X_pca").fit(data)
+
+
+@pytest.mark.parametrize("form", ["shuffled genes", "dense", "csc", "layer", "raw"])
+def test_every_layout_read_by_executors_gives_the_same_bounds(fitted, expected, tmp_path, monkeypatch, form):
+    monkeypatch.setattr("cqr_spark.singlecell.sources._CELLS_PER_RANGE", 300)
+    data, where = cells(seed=1), {}
+    if form == "shuffled genes":
+        data = data[:, np.random.default_rng(0).permutation(80)].copy()
+    elif form in ("dense", "csc"):
+        data.X = data.X.toarray() if form == "dense" else data.X.tocsc()
+    else:
+        data.raw, where = data.copy(), {"layer": "raw"} if form == "raw" else {}
+        data.layers["counts" if form == "layer" else "other"] = data.X.copy()
+        data.X = data.X.log1p()
+    out = fitted.transform(written(data, tmp_path / "new.h5ad"), **where)
+    pd.testing.assert_frame_equal(collect(out), expected, check_exact=True)
+
+
+def test_10x_files_and_spark_tables_give_the_same_predictions(spark, tmp_path):
+    data = cells(400)
+    counts = sparse.hstack([data.X, data.obsm["protein_expression"].to_numpy()]).tocsr().astype(int)
+    names, kinds = GENES + PROTEINS, ["Gene Expression"] * 80 + ["Antibody Capture"] * 2
+    with h5py.File(tmp_path / "m.h5", "w") as file:
+        parts = {"data": counts.data, "indices": counts.indices, "indptr": counts.indptr, "shape": counts.shape[::-1]}
+        text = {"barcodes": list(data.obs_names), "features/name": names, "features/feature_type": kinds}
+        for key, values in (parts | {key: np.array(values, "S") for key, values in text.items()}).items():
+            file[f"matrix/{key}"] = values
+    (tmp_path / "mtx").mkdir()
+    with gzip.open(tmp_path / "mtx/matrix.mtx.gz", "wb") as file:
+        io.mmwrite(file, counts.T)
+    pd.DataFrame({"id": range(82), "name": names, "kind": kinds}).to_csv(
+        tmp_path / "mtx/features.tsv.gz", sep="\t", header=False, index=False
+    )
+    (tmp_path / "mtx/barcodes.tsv").write_text("\n".join(data.obs_names))
+
+    estimator = CellCQR(target="CD8a", quantile_model=QUICK)
+    model, table = estimator.fit(tmp_path / "m.h5"), read_cells(data)
+    expected = collect(model.transform(data))["CD8a_upper"].tolist()
+    assert collect(estimator.fit(table).transform(table))["CD8a_upper"].tolist() == expected
+    rows = [(Vectors.sparse(80, row.indices, row.data), row.toarray()[0].tolist()) for row in data.X]
+    vectors = spark.createDataFrame(rows, ["vector", "array"])
+    for source, where in [
+        (tmp_path / "mtx", {}),
+        *((vectors, {"counts_col": c, "genes": GENES}) for c in vectors.columns),
+    ]:
+        assert collect(model.transform(source, **where).select("CD8a_upper"))["CD8a_upper"].tolist() == expected
+
+
+def test_missing_genes_and_normalised_data_are_not_taken_silently(fitted, caplog):
+    data = cells(100, seed=2)
+    assert fitted.transform(data[:, :-1].copy()).count() == 100 and "1 of the model's genes are missing" in caplog.text
+    with pytest.raises(CQRError, match="genes are missing"):
+        fitted.transform(data[:, :40].copy())
+    data.X = data.X.log1p()
+    with pytest.raises(CQRError, match="fitted on raw counts, and these cells hold log-normalised"):
+        fitted.transform(data)
+
+
+def test_targets_are_found_by_name_and_a_shared_name_says_how_to_choose():
+    available = {"gene": ["CD4", "CD8A"], "protein": PROTEINS, "obs": ["age"]}
+    with pytest.raises(CQRError, match="'gene:CD4', 'protein:CD4'"):
+        find_targets(["CD4"], available)
+    found = find_targets(["protein:*", "gene:CD4", "age"], available)
+    assert [target.label for target in found] == ["protein_CD4", "CD8a", "gene_CD4", "age"]
+    assert [target.kind for target in find_targets(["CD8a", "CD8A"], available)] == ["protein", "gene"]
+
+
+def test_the_command_writes_a_copy_with_results_in_the_inputs_order(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("cqr_spark.singlecell.sources._CELLS_PER_RANGE", 300)
+    data = cells()
+    proteins = data.obsm.pop("protein_expression")
+    written(anndata.AnnData(proteins[::-1].astype(float)), "adt.h5ad")
+    written(data, "rna.h5ad")
+    before = (tmp_path / "rna.h5ad").read_bytes()
+    fit = "fit --input rna.h5ad --proteins adt.h5ad --target CD8a --embedding X_pca --calibrate-by cell_type --model m"
+    main([*fit.split(), "--quantile-model", "{kind: lightgbm, n_estimators: 40}"])
+    main(["explain", "--model", "m", "--input", "rna.h5ad", "--output", "out.h5ad"])
+    out = anndata.read_h5ad("out.h5ad")
+    assert (tmp_path / "rna.h5ad").read_bytes() == before and (out.X != data.X).nnz == 0
+    results = out.obsm["cqr"]
+    assert (
+        proteins["CD8a"].between(results["CD8a_lower"], results["CD8a_upper"]).mean() > 0.85
+        and "CD8a_reducible" in results
+    )
+
+    written(anndata.AnnData(proteins[:150] * 3.0), "few.h5ad")
+    main(["recalibrate", "--model", "m", "--input", "rna.h5ad", "--proteins", "few.h5ad", "--output", "m2"])
+    assert CellModel.load("m2").model.thresholds["n"].sum() == 150
+    with pytest.raises(SystemExit, match="no values for 'protein:CD8a'"):
+        main(["evaluate", "--model", "m", "--input", "rna.h5ad", "--output", "report"])

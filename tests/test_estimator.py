@@ -1,0 +1,122 @@
+import datetime
+import logging
+from decimal import Decimal
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.ml.linalg import Vectors
+from pyspark.sql import functions as F
+
+from cqr_spark import CQR, CQRError, LightGBMQuantiles, LocationScale, Pretrained
+from cqr_spark.spark.exchange import collect
+from cqr_spark.spark.inputs import as_spark
+from tests.tables_for_tests import QUICK, houses
+
+BOUNDS = ["prediction", "lower", "upper"]
+
+
+def test_repartitioning_changes_no_threshold_bound_or_explanation(spark):
+    rows = pd.concat([houses(500), houses(500)[:50]])
+    estimator = CQR(target="price", quantile_model=LocationScale(folds=2))
+    one, other = estimator.fit(as_spark(rows).coalesce(1)), estimator.fit(as_spark(rows[::-1]).repartition(5))
+    assert one.q_hat == other.q_hat
+    pd.testing.assert_frame_equal(one.explain(rows), other.explain(rows), check_exact=True)
+
+
+def test_every_kind_of_column_is_a_feature_on_spark_and_on_pandas(spark, caplog):
+    rng, rows = np.random.default_rng(0), []
+    for i in range(900):
+        a, hour, kind = rng.normal(size=5), int(rng.integers(24)), rng.choice(["x", "y", None])
+        when = datetime.datetime(2024, 3, 1 + i % 30, hour)
+        y = 2 * (a[:4].sum() + (a[4] > 0) + (kind is None) + (hour > 11) + (i % 7 == 0)) + rng.normal(0, 0.1)
+        day = datetime.date(2024, 1, 1) + datetime.timedelta(i % 700)
+        values = Decimal(f"{a[0]:.2f}"), float(a[1]), [float(a[2]), None], Vectors.sparse(2, {1: a[3]}), bool(a[4] > 0)
+        rows.append((*values, kind, when, when, day, f"id{i}", 2**60 + i if i else None, {"k": 1}, float(y)))
+    frame = spark.createDataFrame(rows).toDF(
+        *["a.b", "`q`", 'x"y:[]', "vec", "${flag}", "ki nd", "when", "wall", "day", "name", "big", "map", "y"]
+    )
+    frame = frame.withColumn("wall", F.col("wall").cast("timestamp_ntz"))
+    with caplog.at_level(logging.INFO, "cqr_spark"):
+        model = CQR(target="y", exclude="big", quantile_model=LocationScale(folds=2)).fit(frame)
+    assert model.features == frame.columns[:9]
+    assert "Not a feature: 'name'" in caplog.text and "Features (dates): 'when', 'wall', 'day'" in caplog.text
+
+    scored = model.transform(frame)
+    assert scored.columns == frame.columns + BOUNDS
+    back = scored.collect()
+    assert [row["big"] for row in back] == [row[10] for row in rows]
+    on_spark = np.array([row[-3:] for row in back])
+    assert np.mean(on_spark[:, 2] - on_spark[:, 1]) < 5  # Without any one column, the noise would be wider than this.
+    local = pd.DataFrame([row[:-3] for row in back], columns=frame.columns)
+    local["when"] = collect(frame.select("when"))["when"]
+    np.testing.assert_array_equal(model.transform(local)[BOUNDS], on_spark)
+
+
+def test_wide_tables_travel_packed_and_give_the_same_bounds(spark):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(300, 90))).add_prefix("x")
+    rows["y"] = rows.sum(axis=1)
+    rows.iloc[::7, 3] = np.nan
+    model = CQR(target="y", quantile_model=LightGBMQuantiles(n_estimators=60, min_child_samples=3)).fit(rows)
+    assert len(model.predict_task.columns) > 64
+    np.testing.assert_array_equal(collect(model.transform(as_spark(rows)))[BOUNDS], model.transform(rows)[BOUNDS])
+
+
+def test_categories_match_across_types_but_not_across_texts(spark):
+    rows = houses(600).assign(town=lambda f: f["town"].map({"Aue": "007", "Bonn": "1.10", "Celle": "12"}))
+    model = CQR(target="price", calibrate_by="town", quantile_model=QUICK).fit(rows)
+    expected = model.transform(rows)[BOUNDS]
+    numbers = rows.assign(town=rows["town"].astype(float))
+    pd.testing.assert_frame_equal(model.transform(numbers)[BOUNDS], expected)
+    pd.testing.assert_frame_equal(collect(model.transform(as_spark(numbers)))[BOUNDS], expected)
+    assert model.transform(rows[:2].assign(town=["1.1", None]))["calibrated_on"].tolist() == ["widest", "widest"]
+
+
+def test_pretrained_boosters_keep_their_categories_and_their_order(spark):
+    rows = houses(400)
+    x = rows[["town", "area", "age"]].astype({"town": "category"})
+    boosters = [
+        lightgbm.LGBMRegressor(objective="quantile", alpha=a, verbose=-1).fit(x, rows["price"]) for a in (0.02, 0.98)
+    ]
+    model = CQR(target="price", quantile_model=Pretrained(*boosters)).fit(rows)
+    lo, hi = np.sort([booster.predict(x) for booster in boosters], axis=0)
+    assert model.q_hat == np.sort(np.maximum(lo - rows["price"], rows["price"] - hi))[360]
+    with pytest.raises(CQRError, match="in the same order"):
+        CQR(target="price", features=["town", "age", "area"], quantile_model=Pretrained(*boosters)).fit(rows)
+
+
+def test_targets_trained_in_spark_tasks_cover_each_level(rich_model):
+    out = rich_model.transform(houses(4000, seed=2))
+    for target in ("price", "rooms"):
+        for level in (80, 95):
+            covered = out[target].between(out[f"{target}_lower_{level}"], out[f"{target}_upper_{level}"])
+            assert covered.groupby(out["town"]).mean().min() > level / 100 - 0.06
+        assert (out[f"{target}_lower_95"] <= out[f"{target}_lower_80"]).all()
+
+
+@pytest.mark.parametrize(
+    ("change", "settings", "words"),
+    [
+        (lambda rows: rows, {"target": "prize"}, "no target 'prize'. Did you mean 'price'"),
+        (lambda rows: rows, {"target": "town"}, "must hold numbers, and it holds text"),
+        (lambda rows: rows[:0], {"features": "area"}, "has no rows"),
+        (lambda rows: rows.assign(price=np.nan), {}, "In every row"),
+        (lambda rows: rows, {"alpha": 0.01}, "needs at least 99"),
+        (lambda rows: rows, {"features": ["area", "price"]}, "cannot also be a feature"),
+        (lambda rows: rows[["price"]], {}, "No column can serve"),
+        (lambda rows: rows, {"quantile_model": LightGBMQuantiles(num_leafs=3)}, "Did you mean 'num_lea"),
+        (lambda rows: rows.assign(v=[[1.0] * (1 + i % 2) for i in range(100)]), {}, "arrays of . numbers"),
+    ],
+)
+def test_bad_tables_get_a_clear_error(spark, change, settings, words):
+    with pytest.raises(CQRError, match=words):
+        CQR(**{"target": "price"} | settings).fit(change(houses(100)))
+
+
+def test_too_many_groups_are_refused(spark):
+    rows = spark.range(101_000).selectExpr("id AS g", "0.0 AS lo", "1.0 AS hi", "0.5 AS y")
+    with pytest.raises(CQRError, match="limit is 100,000 groups"):
+        CQR(target="y", calibrate_by="g", quantile_model={"kind": "precomputed", "lower": "lo", "upper": "hi"}).fit(
+            rows
+        )
