@@ -10,7 +10,7 @@ from crepes.extras import DifficultyEstimator
 from mapie.regression import ConformalizedQuantileRegressor
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
-logging.getLogger().setLevel(logging.WARNING)  # MAPIE sets the root logger to INFO when imported.
+logging.disable(logging.INFO)  # MAPIE logs every crossed band.
 warnings.filterwarnings("ignore", message="X does not have valid feature names")
 
 

@@ -43,7 +43,7 @@ def watched(command, **options):
                         "JVM" if one.name() == "java" else "worker" if "pyspark.daemon" in one.cmdline() else "driver"
                     )
                     peaks[role] = max(peaks[role], one.memory_info().rss / 1e9)
-            time.sleep(0.2)
+            time.sleep(0.02 if time.perf_counter() - start < 1 else 0.25)
         log.seek(0)
         assert process.returncode == 0, log.read().decode()[-3000:]
     return {"seconds": time.perf_counter() - start} | {f"{role} GB": peak for role, peak in peaks.items()}

@@ -82,7 +82,9 @@ class CQR:
 
         y = rows[list(more)].to_numpy(float).T
         rule = self._rule(np.array([_min_width(values[np.isfinite(values)]) for values in y]))
-        census = take_census(split.calibration, labels, by, columns, rule)
+        for column in columns:
+            split.calibration.header.bind(column, "feature")
+        census = take_census(split.calibration, labels, by, rule)
         summary = {"training_rows": len(rows), "unlabelled_rows": split.survey.left_out, "columns_left_out": left_out}
         if given is None:
             require_rows(

@@ -121,7 +121,9 @@ class CQRModel:
         from cqr_spark.spark.session import plain_errors
 
         s, table = RecalibrationSettings(**settings), self._table(data)
-        kept = {key: self.summary[key] for key in ("training_rows", "columns_left_out") if key in self.summary}
+        kept: dict[str, Any] = {
+            key: self.summary[key] for key in ("training_rows", "columns_left_out") if key in self.summary
+        }
         settings = self.settings | ({} if s.calibrate_by is None else {"calibrate_by": s.calibrate_by})
         with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings was said at fit.
             fitted_with = Settings(**settings | {"quantile_model": None})
@@ -152,9 +154,9 @@ class CQRModel:
 
         rule, labels = quantiles.rule, labels_of(quantiles)
         if census is None:
-            census = take_census(
-                table, labels, [Column(name, "text") for name in s.calibrate_by], quantiles.required, rule
-            )
+            for column in quantiles.required:
+                table.header.bind(column)
+            census = take_census(table, labels, [Column(name, "text") for name in s.calibrate_by], rule)
             summary = summary | {"unlabelled_rows": census.report(labels, rule, "table")}
         if alphas is None:
             alphas = np.tile(rule.alphas, (len(quantiles.targets), 1))

@@ -6,7 +6,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from cqr_spark.blobs import saved
 from cqr_spark.conformal.metrics import interval_score
@@ -30,7 +29,7 @@ class Task(Protocol):
 
     @property
     def fields(self) -> dict[str, str]:
-        """The name and Spark type of what it gives."""
+        """The name and Spark type of what it gives. `double[8]` is `Lists` of at most 8 values."""
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]: ...
 
@@ -46,7 +45,7 @@ class Predict:
 
     @cached_property
     def fields(self) -> dict[str, str]:
-        fields = {}
+        fields: dict[str, str] = {}
         for target, level in np.ndindex(self.scorer.thresholds.alphas.shape):
             fields |= interval_fields(self.scorer, target, level)
         return fields
@@ -90,7 +89,7 @@ class Explain:
 
     @cached_property
     def fields(self) -> dict[str, str]:
-        own = explanation.FIELDS | (explanation.TRACE_FIELDS if self.trace else {})
+        own = explanation.FIELDS | (explanation.trace_fields(self.localisation) if self.trace else {})
         return interval_fields(self.scorer, 0, self.level) | {self._name(field): kind for field, kind in own.items()}
 
     @cached_property
@@ -218,9 +217,11 @@ def on_pandas(task: Task, frame: pd.DataFrame, required: list[Column], time_zone
     for start in range(0, max(len(frame), 1), _PANDAS_BATCH):
         batch = frame.iloc[start : start + _PANDAS_BATCH]
         out = task(read_inputs(batch, header, task.columns, time_zone), len(batch))
-        parts.append(pd.DataFrame({prefix + name: as_numpy(values) for name, values in out.items()}, index=batch.index))
+        parts.append(
+            pd.DataFrame({prefix + name: _as_column(values) for name, values in out.items()}, index=batch.index)
+        )
     return pd.concat([frame, parts[0] if len(parts) == 1 else pd.concat(parts)], axis=1)
 
 
-def as_numpy(values: Any) -> np.ndarray:
-    return values.to_numpy(zero_copy_only=False) if isinstance(values, pa.Array) else values
+def _as_column(values: Any) -> np.ndarray:
+    return values.as_objects() if isinstance(values, explanation.Lists) else values

@@ -20,7 +20,7 @@ A setting has one name: `calibrate_by=` in Python, `calibrate_by:` in YAML, and 
 lists are separated by spaces, and a mapping is written in YAML's braces."""
 
 # Each group: its title, its settings, and the groups whose rows are not repeated under it.
-_GROUPS: list[tuple[str, type[Checked], list[type[Checked]]]] = [
+_GROUPS: list[tuple[str, type[Checked], list]] = [
     ("Intervals: `CQR`, `CellCQR`, `Forecaster`, `fit` and `forecast`", IntervalSettings, []),
     ("Tables: `CQR`, `CellCQR` and `fit`", Settings, [IntervalSettings]),
     ("Single cell: `CellCQR`, and jobs on cells", CellSettings, []),

@@ -6,6 +6,7 @@ formulas that Spark also evaluates natively take their `minimum` and `maximum` f
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,7 @@ class Rule:
         """`bounds`, with each level widened to contain the narrower ones."""
         lower, upper = self.bounds(band, q)
         order = np.argsort(self.alphas)[::-1]
-        for narrow, wide in zip(order, order[1:]):
+        for narrow, wide in pairwise(order):
             lower[:, :, wide] = np.minimum(lower[:, :, wide], lower[:, :, narrow])
             upper[:, :, wide] = np.maximum(upper[:, :, wide], upper[:, :, narrow])
         return lower, upper

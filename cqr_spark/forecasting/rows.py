@@ -84,7 +84,7 @@ def _whole_series(batches: Iterable[pd.DataFrame]) -> Iterator[tuple[int, np.nda
     current, pieces = None, []
     for batch in batches:
         series, positions, y = (batch[name].to_numpy() for name in ("series", "position", "y"))
-        starts = np.flatnonzero(np.append(True, series[1:] != series[:-1])) if len(series) else []
+        starts = np.flatnonzero(np.append(len(series) > 0, series[1:] != series[:-1]))
         for start, end in zip(starts, [*starts[1:], len(series)]):
             if series[start] != current and current is not None:
                 yield current, *map(np.concatenate, zip(*pieces))  # type: ignore[misc]

@@ -1,5 +1,6 @@
 """The columns of `explain`, for one target and level."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,29 @@ FIELDS = {
     **dict.fromkeys(["reducible_share", "understated"], "double"),
     "significant": "boolean",
 }
-TRACE_FIELDS = {
-    "width_path": "array<double>",
-    "cluster_order": "array<int>",
-    "cluster_contributions": "array<double>",
-    "stable_at": "int",
-}
 _STABLE = 0.01
+
+
+def trace_fields(localisation: Localisation) -> dict[str, str]:
+    clusters = len(localisation.clusters)
+    lists = {"width_path": f"double[{1 + localisation.steps * (clusters - 1)}]", "cluster_order": f"int[{clusters}]"}
+    return lists | {"cluster_contributions": f"double[{clusters}]", "stable_at": "int"}
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list for each row: the first `lengths` of its `values`."""
+
+    values: np.ndarray
+    lengths: np.ndarray
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[row, : self.lengths[row]]
+
+    def as_objects(self) -> np.ndarray:
+        offsets = np.concatenate([[0], np.cumsum(self.lengths)]).astype(np.int32)
+        kept = self.values[np.arange(self.values.shape[1]) < self.lengths[:, None]]
+        return pa.ListArray.from_arrays(offsets, kept).to_numpy(zero_copy_only=False)
 
 
 class Explainer:
@@ -100,14 +117,8 @@ class Explainer:
         np.put_along_axis(contributions, order[:, : falls.shape[1]], falls + 0.0, axis=1)
         unsettled = np.abs(widths - widths[:, -1:]) > _STABLE * widths[:, -1:]
         return {
-            "width_path": _lists(widths, 1 + faded * steps),
-            "cluster_order": _lists(order.astype(np.int32), faded),
-            "cluster_contributions": _lists(contributions, np.full(len(order), order.shape[1])),
+            "width_path": Lists(widths, 1 + faded * steps),
+            "cluster_order": Lists(order.astype(np.int32), faded),
+            "cluster_contributions": Lists(contributions, np.full(len(order), order.shape[1])),
             "stable_at": (unsettled * np.arange(1, widths.shape[1] + 1, dtype=np.int32)).max(axis=1),
         }
-
-
-def _lists(values: np.ndarray, lengths: np.ndarray) -> pa.ListArray:
-    """The first `lengths` values of each row."""
-    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, values[np.arange(values.shape[1]) < lengths[:, None]])

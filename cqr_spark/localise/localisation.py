@@ -10,7 +10,7 @@ from cqr_spark.conformal.intervals import SLOTS, Rule
 from cqr_spark.conformal.ranks import exact, rows_needed
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.counts import ScoreCounts
-from cqr_spark.localise.paths import coverage_ratio, weighted_quantile
+from cqr_spark.localise.paths import coverage_ratio, weighted_quantiles
 
 
 def fewest_neighbours(rule: Rule, alpha: float, sizes: np.ndarray, asked: int | None) -> np.ndarray:
@@ -40,10 +40,10 @@ class Localisation:
         for level, alpha in enumerate(alphas):
             ratio = coverage_ratio(rule.side_alpha(alpha))
             for side, counts in zip(rule.sides, self.counts[level]):
-                for pool in np.setdiff1d(counts.pool, counts.unclustered):
-                    found = weighted_quantile(counts.arrays, counts.sizes, int(pool), self.weights, 1.0, ratio)
-                    if np.isfinite(found):
-                        q[pool, level, SLOTS[side]] = found
+                pools = np.setdiff1d(counts.pool, counts.unclustered).astype(np.int64)
+                weights = np.tile(self.weights, (len(pools), 1))
+                found = weighted_quantiles(counts.arrays, counts.sizes, pools, weights, 1.0, ratio)
+                q[pools[np.isfinite(found)], level, SLOTS[side]] = found[np.isfinite(found), None]
         return q
 
 

@@ -62,38 +62,45 @@ def neighbourhoods(
 
 
 @kernel(fastmath={"reassoc"}, inline="always")
-def _weighted(weights: np.ndarray, table: np.ndarray, row: int) -> float:
+def _weighted(weights: np.ndarray, which: int, table: np.ndarray, row: int) -> float:
     total = 0.0
-    for c in range(len(weights)):
-        total += weights[c] * table[np.uint64(row), c]
+    for c in range(weights.shape[1]):
+        total += weights[np.uint64(which), c] * table[np.uint64(row), c]
     return total
 
 
 @kernel(fastmath={"reassoc"})
-def weighted_quantile(
-    counts: tuple, sizes: np.ndarray, pool: int, weights: np.ndarray, unit: float, ratio: tuple[float, float]
-) -> float:
-    """The smallest score s with ``Σ w·count(≤ s) ≥ (1 - α)(Σ w·n + unit)``, or infinity if there is none.
+def weighted_quantiles(
+    counts: tuple, sizes: np.ndarray, pool: np.ndarray, weights: np.ndarray, unit: float, ratio: tuple[float, float]
+) -> np.ndarray:
+    """For each pool and row of weights, the smallest score s with ``Σ w·count(≤ s) ≥ (1 - α)(Σ w·n + unit)``.
 
-    With whole-number weights (in `unit`s) every sum is exact.
+    It is infinite where there is none. With whole-number weights, in `unit`s, every sum is exact.
     """
     starts, score, cluster, count, running = counts
-    start, end = starts[pool], starts[pool + 1]
-    needed = ratio[0] * (_weighted(weights, sizes, pool) + unit)
-    low, high = start // STRIDE, (end - 1) // STRIDE
-    before = _weighted(weights, running, low)
-    for i in range(low * STRIDE, start):
-        before += weights[cluster[i]] * count[i]
-    while low < high:
-        middle = (low + high + 1) // 2
-        short = (_weighted(weights, running, middle) - before) * ratio[1] < needed
-        low, high = (middle, high) if short else (low, middle - 1)
-    total = _weighted(weights, running, low) - before
-    for i in range(low * STRIDE, end):
-        total += weights[cluster[i]] * count[i]
-        if total * ratio[1] >= needed:
-            return score[i]
-    return np.inf
+    low, left = np.empty(len(pool), np.int64), np.empty(len(pool), np.int64)
+    needed, out = np.empty(len(pool)), np.full(len(pool), np.inf)
+    for j in range(len(pool)):
+        start = starts[pool[j]]
+        low[j], left[j] = start // STRIDE, (starts[pool[j] + 1] - 1) // STRIDE - start // STRIDE + 1
+        before = _weighted(weights, j, running, low[j])
+        for i in range(low[j] * STRIDE, start):
+            before += weights[j, cluster[i]] * count[i]
+        needed[j] = ratio[0] * (_weighted(weights, j, sizes, pool[j]) + unit) + ratio[1] * before
+    # The binary searches advance together, so that the processor can overlap their waits for memory.
+    for _ in range(int(math.log2(max(left.max(), 1))) + 1 if len(pool) else 0):
+        for j in range(len(pool)):
+            half = left[j] >> 1
+            low[j] += half * (_weighted(weights, j, running, low[j] + half) * ratio[1] < needed[j])
+            left[j] -= half
+    for j in range(len(pool)):
+        total = _weighted(weights, j, running, low[j])
+        for i in range(np.uint64(low[j] * STRIDE), np.uint64(starts[pool[j] + 1])):
+            total += weights[j, cluster[i]] * count[i]
+            if total * ratio[1] >= needed[j]:
+                out[j] = score[i]
+                break
+    return out
 
 
 @kernel()
@@ -112,26 +119,33 @@ def path_thresholds(
 
     With two columns, only the end of the path is computed.
     """
-    whole_path = q.shape[1] > 2
-    weights = np.empty(len(base))
-    for r in range(len(order)):
-        for c in range(len(base)):
-            weights[c] = base[c] * steps
-        at, threshold, changed = 1, q[r, 0], False
-        for place in range(faded[r]):
-            c = order[r, place]
-            changed |= sizes[pool[r], c] > 0
-            for left in range(steps - 1 if whole_path else 0, -1, -1):
-                weights[c] = base[c] * left
-                if changed and (whole_path or place == faded[r] - 1):
-                    threshold = weighted_quantile(counts, sizes, pool[r], weights, float(steps), ratio)
-                    if threshold == np.inf:  # Only with uneven base weights. The row keeps its last finite one.
-                        threshold = q[r, at - 1]
-                if whole_path:
-                    q[r, at] = threshold
-                    at += 1
-        for later in range(at, q.shape[1]):
-            q[r, later] = threshold
+    length = q.shape[1] - 1
+    batch = max(64 // length, 1)
+    now, weights = np.empty(len(base)), np.empty((batch * length, len(base)))
+    pools, places = np.empty(batch * length, np.int64), np.empty((batch * length, 2), np.int64)
+    q[:, 1:] = np.inf
+    for first in range(0, len(order), batch):
+        wanted = 0
+        for r in range(first, min(first + batch, len(order))):
+            for c in range(len(base)):
+                now[c] = base[c] * steps
+            changed, step = False, 0
+            for place in range(faded[r]):
+                c = order[r, place]
+                changed |= sizes[pool[r], c] > 0
+                for left in range(steps - 1, -1, -1):
+                    now[c], step = base[c] * left, step + 1
+                    if changed and (length > 1 or step == faded[r] * steps):
+                        for other in range(len(base)):
+                            weights[wanted, other] = now[other]
+                        pools[wanted], places[wanted, 0], places[wanted, 1] = pool[r], r, min(step, length)
+                        wanted += 1
+        found = weighted_quantiles(counts, sizes, pools[:wanted], weights, float(steps), ratio)
+        for j in range(wanted):
+            q[places[j, 0], places[j, 1]] = found[j]
+    for r in range(len(q)):
+        for step in range(1, length + 1):
+            q[r, step] = q[r, step - 1] if q[r, step] == np.inf else q[r, step]
 
 
 @kernel()

@@ -10,7 +10,7 @@ from cqr_spark.conformal.intervals import Rule
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.counts import ScoreCounts
 from cqr_spark.localise.localisation import Localisation
-from cqr_spark.localise.paths import coverage_ratio, weighted_quantile
+from cqr_spark.localise.paths import coverage_ratio, weighted_quantiles
 from cqr_spark.quantile_models.encoding import Encoder
 
 _NOTABLE = 0.5
@@ -36,10 +36,8 @@ def _over_all_pools(counts: ScoreCounts) -> ScoreCounts:
 
 
 def _own(counts: ScoreCounts, alpha: Fraction) -> np.ndarray:
-    ratio = coverage_ratio(alpha)
-    q = np.array(
-        [weighted_quantile(counts.arrays, counts.sizes, 0, one, 1.0, ratio) for one in np.eye(counts.clusters)]
-    )
+    pools, one_each = np.zeros(counts.clusters, np.int64), np.eye(counts.clusters)
+    q = weighted_quantiles(counts.arrays, counts.sizes, pools, one_each, 1.0, coverage_ratio(alpha))
     return np.where(np.isfinite(q), q, np.nan)
 
 

@@ -52,14 +52,17 @@ def _count(
     counts: np.ndarray,
     extremes: np.ndarray,
 ) -> None:
+    cell, left = starts[pool], starts[pool + 1] - starts[pool]
+    # The binary searches advance together, so that the processor can overlap them.
+    for _ in range(int(np.log2(max(left.max(), 1))) + 1 if len(left) else 0):
+        for r in range(len(score)):
+            half = left[r] >> 1
+            if half:
+                cell[r] += half * (tops[np.uint64(cell[r] + half - 1)] < score[r])
+                left[r] -= half
     for r in range(len(score)):
-        cell, left = starts[pool[r]], starts[pool[r] + 1] - starts[pool[r]]
-        if left == 0 or np.isnan(score[r]):
-            continue
-        while left > 1:
-            half = left >> 1
-            cell += half * (tops[np.uint64(cell + half - 1)] < score[r])
-            left -= half
-        counts[cell, cluster[r], 0] += 1
-        counts[cell, cluster[r], 1] += covered[r]
-        extremes[cell, 0], extremes[cell, 1] = min(extremes[cell, 0], score[r]), max(extremes[cell, 1], score[r])
+        if left[r] and not np.isnan(score[r]):
+            at = cell[r]
+            counts[at, cluster[r], 0] += 1
+            counts[at, cluster[r], 1] += covered[r]
+            extremes[at, 0], extremes[at, 1] = min(extremes[at, 0], score[r]), max(extremes[at, 1], score[r])

@@ -22,12 +22,10 @@ class LinearPart:
     def standardised(self, x: np.ndarray) -> np.ndarray:
         return _standardise(np.ascontiguousarray(x), self.numeric, self.standard)
 
-    def extend(self, x: np.ndarray, spare: int) -> tuple[np.ndarray, np.ndarray]:
-        """`x` with a row for each sum and difference and `spare` rows of zeros; and the linear prediction."""
-        z = self.standardised(x)
+    def extend(self, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+        """`x` with a row for each sum and difference, and two rows of zeros that the centre and the scale will fill."""
         first, second = z[self.pairs[:, 0]], z[self.pairs[:, 1]]
-        wider = np.concatenate([x, first + second, first - second, np.zeros((spare, x.shape[1]))])
-        return wider, weighted_sum(z, self.slopes)
+        return np.concatenate([x, first + second, first - second, np.zeros((2, x.shape[1]))])
 
 
 def learn_linear(x: np.ndarray, t: np.ndarray, categorical: list[int], folds: list) -> tuple[LinearPart, np.ndarray]:

@@ -10,6 +10,7 @@ from cqr_spark.quantile_models.bands import split_gains
 from cqr_spark.quantile_models.columns import Column, Inputs
 from cqr_spark.quantile_models.forest import Forest
 from cqr_spark.quantile_models.linear import LinearPart, weighted_sum
+from cqr_spark.quantile_models.network import Network
 from cqr_spark.quantile_models.warp import Warp
 
 
@@ -22,6 +23,8 @@ class LocationScaleBand:
     warp: Warp
     linear: LinearPart
     linear_weight: float
+    network: Network | None
+    network_weight: float
     centre: list[bytes]
     centre_weights: np.ndarray
     scale: list[bytes]
@@ -39,7 +42,7 @@ class LocationScaleBand:
         shares = [
             gains / (gains.sum() or 1) for gains in (split_gains(part, own) for part in (self.centre, self.scale))
         ]
-        shares[0][self.linear.numeric] += (self.linear_weight * self.linear.slopes) ** 2
+        shares[0][self.linear.numeric] += ((self.linear_weight + self.network_weight) * self.linear.slopes) ** 2
         return np.bincount(self.used, shares[0] + shares[1] / 2, width)
 
     @cached_property
@@ -48,8 +51,14 @@ class LocationScaleBand:
 
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         centre, scale, edges = self._forests
-        x, linear = self.linear.extend(x if len(x) == len(self.used) else x[self.used], spare=2)
-        x[-2] = mu = self.linear_weight * linear + weighted_sum(centre.predict(x), self.centre_weights)
+        x = x if len(x) == len(self.used) else x[self.used]
+        z = self.linear.standardised(x)
+        x = self.linear.extend(x, z)
+        mu = weighted_sum(z, self.linear_weight * self.linear.slopes)
+        mu += weighted_sum(centre.predict(x), self.centre_weights)
+        if self.network is not None:
+            mu += self.network_weight * average(self.network.by_fold(z, x))
+        x[-2] = mu
         x[-1] = s = self.scale_unit * average(scale.predict(x))
         band = np.empty((len(self.edges) // 2, 3, len(mu)))
         band[:, 1] = mu

@@ -1,6 +1,6 @@
 """Training the default model. Boosting on the pinball loss learns the signal slowly, so the signal comes first.
 
-1. The centre μ: a blend of a ridge regression and of trees, weighted by how each does out of fold.
+1. The centre μ: a blend of trees, a small network and a ridge regression, weighted by how each does out of fold.
 2. The scale s: trees with the gamma loss, on the absolute out-of-fold residuals.
 3. The edges: quantiles of residual / s.
 """
@@ -8,6 +8,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from scipy.optimize import nnls
 from cqr_spark.quantile_models.bands import split_gains
 from cqr_spark.quantile_models.boosting import Folds, Trainer, overridden
 from cqr_spark.quantile_models.forest import Forest
-from cqr_spark.quantile_models.linear import learn_linear
+from cqr_spark.quantile_models.linear import learn_linear, weighted_sum
 from cqr_spark.quantile_models.location_scale import LocationScaleBand
+from cqr_spark.quantile_models.network import train_network
 from cqr_spark.quantile_models.specs import LocationScale
 from cqr_spark.quantile_models.warp import learn_warp
 
@@ -42,14 +44,26 @@ def train_location_scale(
         x, trainer = x[used], replace(trainer, categorical=np.flatnonzero(np.isin(used, trainer.categorical)).tolist())
 
     linear, linear_held = learn_linear(x, t, trainer.categorical, folds)
-    x, trend = linear.extend(x, spare=2)
+    z = linear.standardised(x)
+    x, trend = linear.extend(x, z), weighted_sum(z, linear.slopes)
     # Each member is its parameters, and the share of the linear trend that it starts from.
     members = [(overridden(params, spec.params), share) for params, share in _centre_members(n)]
-    centres = _together(trainer, members, lambda own, one: own.cross_train(one[0], x[:-2], t - one[1] * trend, folds))
+    jobs = [
+        partial(Trainer.cross_train, params=own, x=x[:-2], y=t - share * trend, folds=folds) for own, share in members
+    ]
+    *centres, network = _together(
+        trainer, [*jobs, lambda _: train_network(z, x, t, trainer.categorical, folds, trainer.seed)], n <= _MEDIUM
+    )
+
     held = np.sort(np.concatenate([rows for _, rows in folds]))
-    guesses = [_out_of_fold(boosters, x, folds) + one[1] * linear_held for boosters, one in zip(centres, members)]
-    guesses = np.array([*guesses, linear_held])[:, held]
+    trees_held = [_by_trees(boosters, x, folds) + one[1] * linear_held for boosters, one in zip(centres, members)]
+    network_held = _out_of_fold(n, folds, lambda k, rows: network.by_fold(z[:, rows], x[:, rows])[k])
+    guesses = np.array([*trees_held, network_held, linear_held])[:, held]
     weights = _blend(guesses, t[held])
+
+    if _SMALL < n <= _MEDIUM:  # Two boosters on all the rows do better than five on most, and are quicker to evaluate.
+        for i in np.flatnonzero(weights[: len(members)]):
+            centres[i] = _refit(trainer, members[i][0], centres[i], x[:-2], t - members[i][1] * trend)
 
     rows = held[:_NOISE_ROWS]
     x, folds = x[:, rows], make_folds(unit[rows], min(count, 5))
@@ -57,7 +71,7 @@ def train_location_scale(
     residual = t[rows] - x[-2]
     size = np.abs(residual) + max(1e-3 * np.abs(residual).mean(), 1e-12)  # The gamma loss cannot take 0.
     scale = trainer.cross_train(_scale_params(len(rows)), x[:-1], size / size.mean(), folds)
-    x[-1] = s = size.mean() * _out_of_fold(scale, x, folds)
+    x[-1] = s = size.mean() * _by_trees(scale, x, folds)
 
     def edge(own: Trainer, level: float) -> list[bytes]:
         return own.cross_train(_edge_params(len(rows), level), x, residual / s, folds, weight=s / s.mean())
@@ -68,11 +82,13 @@ def train_location_scale(
         warp=warp,
         linear=linear,
         linear_weight=weights[-1] + sum(weight * one[1] for weight, one in zip(weights, members)),
+        network=network if weights[-2] else None,
+        network_weight=weights[-2],
         centre=[text for boosters, _ in chosen for text in boosters],
         centre_weights=np.array([weight / len(boosters) for boosters, weight in chosen for _ in boosters]),
         scale=scale,
         scale_unit=size.mean(),
-        edges=_together(trainer, levels, edge),
+        edges=_together(trainer, [partial(edge, level=level) for level in levels], True),
     )
 
 
@@ -96,8 +112,14 @@ def _centre_members(n: int) -> list[tuple[dict[str, Any], float]]:
         quick = {"alpha": 1.0, "learning_rate": 0.15 if n <= _LARGE else 0.2, "num_iterations": 300}
         return [(robust | quick | {"min_data_in_leaf": 20, "early_stopping_round": 10}, 0.0)]
     bagged = {"alpha": 0.2, "learning_rate": 0.13, "min_data_in_leaf": 5, "bagging_fraction": 0.8, "bagging_freq": 1}
-    random = {"objective": "l2", "extra_trees": True, "learning_rate": 0.11, "min_data_in_leaf": 2}
+    random = {"objective": "l2", "feature_fraction_bynode": 0.3, "learning_rate": 0.11, "min_data_in_leaf": 3}
     return [(robust | bagged, 0.0), (shared | random, 1.0)]
+
+
+def _refit(trainer: Trainer, params: dict[str, Any], by_fold: list[bytes], x: np.ndarray, t: np.ndarray) -> list[bytes]:
+    params = params | {"early_stopping_round": 0, "num_iterations": round(1.1 * by_fold[0].count(b"\nTree="))}
+    jobs = [partial(Trainer.train, params=params | {"seed": trainer.seed ^ i}, x=x, y=t) for i in range(2)]
+    return _together(trainer, jobs, True)
 
 
 def _scale_params(n: int) -> dict[str, Any]:
@@ -128,14 +150,16 @@ def _screen(trainer: Trainer, x: np.ndarray, t: np.ndarray) -> np.ndarray:
     return np.union1d(ranked[0][: _MOST_FEATURES * 3 // 4], ranked[1][: _MOST_FEATURES // 4])
 
 
-def _out_of_fold(boosters: list[bytes], x: np.ndarray, folds: Folds) -> np.ndarray:
-    """With one holdout, the other rows get that booster's prediction."""
-    if len(folds) == 1:
-        return Forest(boosters).predict(x)[0]
-    out = np.empty(x.shape[1])
-    for booster, (_, rows) in zip(boosters, folds):
-        out[rows] = Forest([booster]).predict(x[:, rows])[0]
+def _out_of_fold(n: int, folds: Folds, predict: Callable[[int, np.ndarray], np.ndarray]) -> np.ndarray:
+    """Each row's prediction by the model of the fold that held it out. With one holdout, that model's for all."""
+    out = np.empty(n)
+    for k, rows in enumerate([held for _, held in folds] if len(folds) > 1 else [np.arange(n)]):
+        out[rows] = predict(k, rows)
     return out
+
+
+def _by_trees(boosters: list[bytes], x: np.ndarray, folds: Folds) -> np.ndarray:
+    return _out_of_fold(x.shape[1], folds, lambda k, rows: Forest([boosters[k]]).predict(x[:, rows])[0])
 
 
 def _blend(guesses: np.ndarray, t: np.ndarray) -> np.ndarray:
@@ -145,9 +169,9 @@ def _blend(guesses: np.ndarray, t: np.ndarray) -> np.ndarray:
     return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]
 
 
-def _together(trainer: Trainer, jobs: Sequence[Any], work: Callable[[Trainer, Any], list[bytes]]) -> list[list[bytes]]:
-    """Share the threads between jobs, which on small tables is far quicker than sharing each tree."""
-    workers = min(trainer.threads, len(jobs))
+def _together(trainer: Trainer, jobs: Sequence[Callable[[Trainer], Any]], side_by_side: bool) -> list[Any]:
+    """On a small table, a thread for each job is far quicker than all threads for each tree."""
+    workers = min(trainer.threads, len(jobs)) if side_by_side else 1
     own = replace(trainer, threads=trainer.threads // workers)
     with ThreadPoolExecutor(workers) as pool:
-        return list(pool.map(lambda job: work(own, job), jobs))
+        return list(pool.map(lambda job: job(own), jobs))

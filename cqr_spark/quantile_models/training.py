@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError
@@ -48,7 +49,8 @@ class Training:
         trainer = Trainer(self.categorical, self.seed, min(threads, 2 + len(y) // _ROWS_PER_THREAD))
         if self.spec["kind"] == "lightgbm":
             return _train_quantiles(LightGBMQuantiles(**self.spec), trainer, x, y, self.levels)
-        return train_location_scale(LocationScale(**self.spec), trainer, x, y, unit, self.levels)
+        with threadpool_limits(1, "blas"):  # So that the number of cores changes no rounding.
+            return train_location_scale(LocationScale(**self.spec), trainer, x, y, unit, self.levels)
 
 
 def _train_quantiles(

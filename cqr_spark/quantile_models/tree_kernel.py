@@ -103,7 +103,7 @@ def evaluate_trees(
             booster, first_node, last_node, v0, v1, v2, v3, r0, r1, r2, r3 = bundles[t]
             for n in range(first_node, last_node):
                 node = nodes[n]
-                _branch(planes, reached, node[0], node[1], node[2], node[3], node[4])
+                _branch(planes, reached, node[0], node[1], node[2], node[3], node[4])  # type: ignore[call-arg]
             # Added one at a time and in order, as LightGBM does, so that rounding is the same.
             for r in range(size):
                 total = sums[booster, r] + leaf_values[v0 + reached[r0, r]] + leaf_values[v1 + reached[r1, r]]

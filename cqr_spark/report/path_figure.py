@@ -24,9 +24,7 @@ def explanation_panels(
     task = model.explain_task(True, target, alpha)
     inputs = read_inputs(row, header_of(row), task.columns, model.scorer.quantiles.time_zone)
     out = {field: values[0] for field, values in task.explained(inputs, 1).items()}
-    widths, order, contributions = (
-        np.array(out[name].as_py()) for name in ("width_path", "cluster_order", "cluster_contributions")
-    )
+    widths, order, contributions = (out[name] for name in ("width_path", "cluster_order", "cluster_contributions"))
     steps, each = np.arange(len(widths)), task.localisation.steps
     figure, ((interval, width), (weights, parts)) = new_figure(2, 2, (10, 7))
 

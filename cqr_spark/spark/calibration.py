@@ -24,9 +24,10 @@ from cqr_spark.settings import Settings
 from cqr_spark.spark.exchange import collect, kept
 from cqr_spark.spark.inputs import SPARK_OPS, Table
 from cqr_spark.spark.labels import Census, Labels
-from cqr_spark.spark.order_statistics import CHANGING_TABLE, order_statistics
+from cqr_spark.spark.order_statistics import CHANGING_TABLE, Sampled, order_statistics, sampled
 from cqr_spark.spark.samples import sample_rows
 from cqr_spark.spark.score_counts import gather_counts
+from cqr_spark.spark.splits import uniform
 from cqr_spark.spark.udf import map_batches
 from cqr_spark.tasks import Place, band_names
 
@@ -50,7 +51,10 @@ def calibrate(
 
     # Bands that are only columns need no Python, and are cheaper to read again than to keep.
     native = isinstance(quantiles.bands[0], PrecomputedBand) and not quantiles.encoder.width and not len(census.groups)
-    with nullcontext(_given_bands(table, quantiles, y)) if native else kept(map_batches(table, place, **y)) as bands:
+    with (
+        nullcontext(_given_bands(table, quantiles, y)) if native else kept(map_batches(table, place, **y)) as rows,
+        sampled(rows, census.labelled, uniform(s.seed, "scores", *map(F.col, [*y, *band_names(0, 0)]))) as bands,
+    ):
         scores = {(t, i, side): _score(rule, t, i, side) for t, i in np.ndindex(alphas.shape) for side in rule.sides}
         thresholds = _rank(bands, scores, rule, plan_thresholds(rule, census.counts, alphas))
         scorer = Scorer(quantiles, census.groups, thresholds, isinstance(s.target, list), isinstance(s.alpha, list))
@@ -69,7 +73,7 @@ def calibrate(
 
 def _learn_clusters(table: Table, quantiles: Quantiles, census: Census, s: Settings) -> list[Clusters]:
     """From a sample of distinct rows, chosen and ordered by their inputs alone."""
-    sample = sample_rows(table, quantiles.required, quantiles.encoder.width, s.seed, census.distinct)
+    sample = sample_rows(table, census.labelled, quantiles.required, quantiles.encoder.width, s.seed)
     x, band = quantiles.band(sample.inputs, len(sample.copies))
 
     clusters = []
@@ -102,7 +106,7 @@ def _score(rule: Rule, target: int, level: int, side: str) -> Expression:
     return conformity(side, F.col(f"y_{target}"), start, end, unit, SPARK_OPS)
 
 
-def _rank(bands: DataFrame, scores: dict[Any, Expression], rule: Rule, plan: Thresholds) -> Thresholds:
+def _rank(bands: Sampled, scores: dict[Any, Expression], rule: Rule, plan: Thresholds) -> Thresholds:
     """Every target, level, side and group, and the fixed-width baseline, in the same passes."""
     fixed_width = replace(rule, score="absolute")
     baseline_side = "both" if rule.tails == "asymmetric" else rule.sides[0]

@@ -48,7 +48,7 @@ def collect(frame: DataFrame) -> pd.DataFrame:
     """Through Arrow, whatever the session's settings."""
     if hasattr(type(frame), "toArrow"):
         return frame.toArrow().to_pandas()
-    batches = [] if is_connect(frame.sparkSession) else frame._collect_as_arrow()
+    batches = [] if is_connect(frame.sparkSession) else frame._collect_as_arrow()  # type: ignore[operator]
     return pa.Table.from_batches(batches).to_pandas() if batches else frame.toPandas()
 
 

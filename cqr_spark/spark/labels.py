@@ -59,8 +59,6 @@ class Census:
     groups: Groups
     counts: np.ndarray
     """[group, target], with a last row for the common pool."""
-    distinct: int
-    """About how many different rows of inputs there are."""
 
     def report(self, labels: Labels, rule: Rule, table: str) -> dict[str, int]:
         """`Labels.report`, which also refuses too few rows."""
@@ -69,7 +67,7 @@ class Census:
         return left_out
 
 
-def take_census(table: Table, labels: Labels, by: list[Column], inputs: list[Column], rule: Rule) -> Census:
+def take_census(table: Table, labels: Labels, by: list[Column], rule: Rule) -> Census:
     """One pass over the calibration rows, made before any training so that a table that will not do fails early."""
     values = labels.values(table)
     keys = [table.read(column, "calibrate_by column").alias(f"g{i}") for i, column in enumerate(by)]
@@ -77,10 +75,8 @@ def take_census(table: Table, labels: Labels, by: list[Column], inputs: list[Col
     narrow = table.frame.select(
         *keys,
         *(value.alias(name) for value, name in zip(values, names)),
-        F.xxhash64(*table.send(inputs)[0]).alias("content"),
     )
     totals = ["count(1) AS rows", f"count(coalesce({', '.join(names)})) AS labelled"]
-    totals += ["approx_count_distinct(content) AS distinct_rows"]
     totals += [f"{how}({name}) AS {how}_{name}" for name in names for how in ("count", "min", "max")]
     most = min(LIMITS["groups"][0], LIMITS["thresholds (groups × targets × levels)"][0] // len(names))
     grouped = narrow.groupBy(*narrow.columns[: len(by)]).agg(*map(F.expr, totals))
@@ -103,5 +99,4 @@ def take_census(table: Table, labels: Labels, by: list[Column], inputs: list[Col
         labelled=int(found["labelled"].sum()),
         groups=Groups.of(by, found.iloc[: len(found) if by else 0], [table.is_typed(column) for column in by]),
         counts=np.vstack([counts, np.zeros((1, len(names)), np.int64)]) if by else counts,
-        distinct=int(found["distinct_rows"].sum()),
     )

@@ -64,6 +64,7 @@ def _windows(table: Table, s: DriftSettings) -> tuple[Expression, bool]:
         raise CQRError(f"For the time_col {s.time_col!r}, window must be {wanted}, and got {s.window!r}.")
     time = F.when(finite(time), time)
     span = table.frame.agg(F.max(time) - F.min(time)).collect()[0][0] or 0.0
+    window: str | float
     if is_time:
         window = s.window or next((name for name, size in _SECONDS.items() if span < size * _USUAL_WINDOWS), "year")
     else:

@@ -5,6 +5,9 @@ receives one row for each rank, whatever the table's size.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -14,7 +17,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from cqr_spark.errors import CQRError
-from cqr_spark.spark.exchange import collect, distribute
+from cqr_spark.spark.exchange import collect, distribute, kept
 
 _ERROR = 5e-4
 _SKETCH_GROUPS_ABOVE = 20_000
@@ -28,21 +31,40 @@ CHANGING_TABLE = (
 )
 
 
+@dataclass(frozen=True)
+class Sampled:
+    """A frame with a `draw` in [0, 1) for each row, and those of its rows whose draw is below `rate`."""
+
+    frame: DataFrame
+    sample: DataFrame
+    rate: float
+
+
+@contextmanager
+def sampled(frame: DataFrame, rows: int, draw: Expression) -> Iterator[Sampled]:
+    """The sample is kept, since reading a very large frame costs more than all that is done with a sample of it."""
+    frame, rate = frame.withColumn("draw", draw), min(max(_SKETCH_ROWS / rows, 0.01), 1.0)
+    with kept(frame.where(F.col("draw") < rate)) if rate < 1 else nullcontext(frame) as sample:
+        yield Sampled(frame, sample, rate)
+
+
 def order_statistics(
-    frame: DataFrame, series: list[Expression], wanted: pd.DataFrame, members: pd.DataFrame | None = None
+    rows: DataFrame | Sampled, series: list[Expression], wanted: pd.DataFrame, members: pd.DataFrame | None = None
 ) -> np.ndarray:
     """For each row of `wanted` (``series, n, k``), the k-th smallest of that series' n values that are not null.
 
     With `members` (``series, group, cell``), row `cell` of `wanted` is over those groups of the frame's `group` column.
     """
+    rows = rows if isinstance(rows, Sampled) else Sampled(rows, rows, 1.0)
+    frame = rows.frame
     if members is None:
         members = pd.DataFrame({"series": wanted["series"], "group": 0, "cell": np.arange(len(wanted))})
         frame = frame.withColumn("group", F.lit(0))
-        brackets = _column_brackets(frame, series, wanted)
+        brackets = _column_brackets(rows, series, wanted)
     else:
         brackets = _group_brackets(frame, series, wanted, members)
     found = _pick(frame, series, wanted, members, brackets)
-    if np.isinf(found).any():  # The sample misled the sketch, about once in a billion times.
+    if np.isinf(found).any():  # The sample misled the sketch, as a row with very many copies can make it.
         brackets[np.isinf(found)] = -np.inf, np.inf
         found = _pick(frame, series, wanted, members, brackets)
     return found
@@ -77,12 +99,10 @@ def _inside(levels: np.ndarray) -> list[float]:
     return [float(level) for level in np.unique(levels) if 0 < level < 1] or [0.5]
 
 
-def _column_brackets(frame: DataFrame, series: list[Expression], wanted: pd.DataFrame) -> np.ndarray:
-    rate = min(max(_SKETCH_ROWS / wanted["n"].max(), 0.01), 1.0)
-    levels, names = _levels(wanted, rate), [f"s{i}" for i in range(len(series))]
-    sample = frame.sample(rate, seed=0) if rate < 1 else frame
+def _column_brackets(rows: Sampled, series: list[Expression], wanted: pd.DataFrame) -> np.ndarray:
+    levels, names = _levels(wanted, rows.rate), [f"s{i}" for i in range(len(series))]
     asked = _inside(levels)
-    answers = sample.select(*series).toDF(*names).approxQuantile(names, asked, _ERROR)
+    answers = rows.sample.select(*series).toDF(*names).approxQuantile(names, asked, _ERROR)
     return np.array([_bracket(own, asked, answers[i]) for own, i in zip(levels, wanted["series"])])
 
 

@@ -22,13 +22,18 @@ class Sample:
     copies: np.ndarray
 
 
-def sample_rows(table: Table, columns: list[Column], width: int, seed: int, distinct: int | None = None) -> Sample:
-    """At most about 20,000 rows of `width` values, of a table with about `distinct` different ones."""
+def sample_rows(table: Table, rows: int, columns: list[Column], width: int, seed: int) -> Sample:
+    """At most about 20,000 different rows of `width` values, from a table of `rows`."""
     expressions, receiver = table.send(columns)
-    rows = table.select(expressions, draw=uniform(seed, "sample", *expressions))
-    distinct = distinct or rows.agg(F.approx_count_distinct("draw")).collect()[0][0]
-    drawn = rows.where(F.col("draw") < min(_ROWS, max(_VALUES // max(width, 1), 1_000)) / max(distinct, 1))
-    sample = collect(drawn.groupBy(*rows.columns).count()).sort_values(["draw", "count"])
+    drawn = table.select(expressions, draw=uniform(seed, "sample", *expressions))
+    wanted = min(_ROWS, max(_VALUES // max(width, 1), 1_000))
+    rate = wanted / max(rows, 1)
+    while True:
+        sample = collect(drawn.where(F.col("draw") < rate).groupBy(*drawn.columns).count())
+        if rate >= 1 or len(sample) > wanted / 4:
+            break
+        rate *= wanted / (len(sample) + 1)  # Most rows are copies of a few.
+    sample = sample.sort_values(["draw", "count"])
     return Sample(receiver.from_frame(sample), sample["count"].to_numpy(float))
 
 
@@ -46,5 +51,5 @@ def describe_features(table: Table, columns: list[Column], seed: int) -> Encoder
     """An encoder for features that only clusters will read, so that no score depends on it."""
     if not columns:
         return Encoder([])
-    sample = sample_rows(table, columns, sum(array_sizes(table, columns)), seed)
+    sample = sample_rows(table, table.frame.count(), columns, sum(array_sizes(table, columns)), seed)
     return learn_encoder(columns, sample.inputs, {column.name for column in columns}, sample.copies)[0]

@@ -20,8 +20,7 @@ from cqr_spark.localise.localisation import Localisation, fewest_neighbours
 from cqr_spark.scorer import Scorer
 from cqr_spark.settings import Settings
 from cqr_spark.spark.exchange import Parcel, collect
-from cqr_spark.spark.order_statistics import CHANGING_TABLE, long_form
-from cqr_spark.spark.splits import uniform
+from cqr_spark.spark.order_statistics import CHANGING_TABLE, Sampled, long_form
 from cqr_spark.spark.udf import ddl
 from cqr_spark.tasks import band_names
 
@@ -70,10 +69,10 @@ class _CountScores:
 
 
 def gather_counts(
-    bands: DataFrame, scores: dict[Any, Expression], scorer: Scorer, clusters: list[Clusters], s: Settings
+    sampled: Sampled, scores: dict[Any, Expression], scorer: Scorer, clusters: list[Clusters], s: Settings
 ) -> list[Localisation]:
-    """`scores` has an expression over `bands` for each target, level and side."""
-    rule, thresholds = scorer.quantiles.rule, scorer.thresholds
+    """`scores` has an expression over the frame for each target, level and side."""
+    rule, thresholds, bands = scorer.quantiles.rule, scorer.thresholds, sampled.frame
     # A table small enough to be kept whole in the model can as well be counted on the driver, in one job.
     small = thresholds.counts.sum(axis=0).max() <= EXACT_ROWS
     rows = collect(bands) if small else None
@@ -88,7 +87,7 @@ def gather_counts(
             fewest = fewest_neighbours(rule, thresholds.alphas[t, level], sizes, s.min_neighbours)
             resolutions.append(plan_resolution(sizes, fewest, len(own), budget))
         pools = [thresholds.pools(t, level) for _, level, _ in series]
-        sample = _sample_scores(bands, t, [scores[key] for key in series], pools, resolutions, s.seed)
+        sample = _sample_scores(sampled, [scores[key] for key in series], pools, resolutions)
         grids = [
             Grid.from_sample(resolution, thresholds.q[:, t, level, SLOTS[side].start], sample[sample["series"] == i])
             for i, (resolution, (_, level, side)) in enumerate(zip(resolutions, series))
@@ -112,12 +111,10 @@ def gather_counts(
 
 
 def _sample_scores(
-    bands: DataFrame,
-    target: int,
+    bands: Sampled,
     scores: list[Expression],
     pools: list[np.ndarray],
     resolutions: list[Resolution],
-    seed: int,
 ) -> pd.DataFrame:
     lookup = pd.concat(
         pd.DataFrame({"series": i, "group": np.arange(len(pool)), "of": i, "pool": pool, "rate": one.sample_rate[pool]})
@@ -125,8 +122,8 @@ def _sample_scores(
     ).query("rate > 0")
     if lookup.empty:
         return pd.DataFrame({"series": 0, "pool": 0, "score": 0.0, "count": 0}, index=[])
-    draw = uniform(seed, "grid", *map(F.col, [f"y_{target}", *band_names(target, 0)]))
-    drawn = bands.withColumn("draw", draw).where(F.col("draw") < lookup["rate"].max())
+    most = lookup["rate"].max()
+    drawn = (bands.sample if most <= bands.rate else bands.frame).where(F.col("draw") < most)
     values = long_form(drawn, scores, lookup, "draw").where(F.col("draw") < F.col("rate"))
     return collect(values.groupBy("of", "pool", "value").count().toDF("series", "pool", "score", "count"))
 

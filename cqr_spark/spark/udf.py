@@ -1,19 +1,18 @@
 """Running a task on Spark, as one pandas UDF."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 from pyspark.sql import Column as Expression
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from cqr_spark.localise.explanation import Lists
 from cqr_spark.quantile_models.columns import Column
 from cqr_spark.spark.exchange import Parcel
 from cqr_spark.spark.inputs import Table
-from cqr_spark.tasks import Task, as_numpy
+from cqr_spark.tasks import Task
 
 _RESULT = "cqr_spark result"
 
@@ -31,17 +30,24 @@ def add_fields(table: Table, task: Task, required: list[Column], prefix: str) ->
         table.header.bind(column)
     expressions, receive = table.send(task.columns)
     parcel = Parcel(table.spark, task)
+    # pyspark converts a list item by item, in Python. So each item crosses as a column, and the JVM joins them.
+    kinds = [kind.rstrip("]").partition("[") for kind in task.fields.values()]
+    flat, results = {}, []
+    for i, (kind, _, most) in enumerate(kinds):
+        items = [f"f{i}_{place}" for place in range(int(most or 0))]
+        flat |= {f"f{i}": "int" if most else kind} | dict.fromkeys(items, kind)
+        own, joined = f"`{_RESULT}`.f{i}", ", ".join(f"`{_RESULT}`.{item}" for item in items)
+        results.append(F.expr(f"slice(array({joined}), 1, {own})" if most else own).alias(names[i]))
 
     def score(*series: pd.Series) -> pd.DataFrame:
-        out = parcel.open()(receive(series), len(series[0]))
-        return pd.DataFrame({f"f{i}": _for_spark(values) for i, values in enumerate(out.values())}, copy=False)
+        columns = []
+        for values, (_, _, most) in zip(parcel.open()(receive(series), len(series[0])).values(), kinds):
+            columns += _flattened(values, int(most)) if most else [values]
+        return pd.DataFrame(dict(zip(flat, columns)), copy=False)
 
-    schema = ddl({f"f{i}": kind for i, kind in enumerate(task.fields.values())})
     # Unless it is marked so, a filter on a result would run the UDF twice.
-    udf = F.pandas_udf(score, schema).asNondeterministic()  # type: ignore[call-overload]
-    scored = table.frame.select("*", udf(*expressions).alias(_RESULT))
-    result = F.col(_RESULT)
-    return scored.select("*", *(result[f"f{i}"].alias(name) for i, name in enumerate(names))).drop(_RESULT)
+    udf = F.pandas_udf(score, ddl(flat)).asNondeterministic()  # type: ignore[call-overload]
+    return table.frame.select("*", udf(*expressions).alias(_RESULT)).select("*", *results).drop(_RESULT)
 
 
 def map_batches(table: Table, task: Task, **keep: Expression) -> DataFrame:
@@ -61,7 +67,7 @@ def map_batches(table: Table, task: Task, **keep: Expression) -> DataFrame:
     return narrow.mapInPandas(run, ddl(fields))  # type: ignore[arg-type]
 
 
-def _for_spark(values: Any) -> np.ndarray | pd.Series:
-    if isinstance(values, pa.Array):  # pyspark walks arrays item by item, which is slow on NumPy's scalars.
-        return pd.Series([row.tolist() for row in as_numpy(values)], dtype=object)
-    return values
+def _flattened(lists: Lists, most: int) -> list[np.ndarray]:
+    items = np.zeros((most, len(lists.lengths)), lists.values.dtype)
+    items[: lists.values.shape[1]] = lists.values.T[:most]
+    return [lists.lengths.astype(np.int32), *items]

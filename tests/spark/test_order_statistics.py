@@ -28,7 +28,8 @@ def test_a_sampled_sketch_and_a_misleading_one_are_exact_too(spark, monkeypatch)
     values = np.random.default_rng(0).normal(size=30_000)
     frame, expected = as_spark(pd.DataFrame({"v": values})), np.sort(values)[26_999]
     monkeypatch.setattr(module, "_SKETCH_ROWS", 2_000)
-    assert ranks_of(frame, 30_000, [27_000]) == expected
+    with module.sampled(frame, 30_000, F.rand(0)) as rows:
+        assert rows.rate < 0.1 and ranks_of(rows, 30_000, [27_000]) == expected
     monkeypatch.setattr(module, "_column_brackets", lambda *_: np.array([[-1.0, 0.0]]))
     assert ranks_of(frame, 30_000, [27_000]) == expected
 

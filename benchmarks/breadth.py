@@ -1,0 +1,95 @@
+"""Whole jobs, from the start of the process, on tables of many shapes, each beside `bare_job.py` on the same table."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.synthetic import table
+from benchmarks.timing import show, watched
+
+
+def plain(rows, features=5, files=1):
+    return (table(rows // files, features, seed) for seed in range(files))
+
+
+def text_heavy():
+    rng = np.random.default_rng(0)
+    for rows in plain(1_000_000, files=4):
+        words = {f"t{i}": rng.zipf(1.3, len(rows)) % (10 * 2**i) for i in range(10)}
+        rows["y"] += sum(np.sin(codes) for codes in words.values())
+        yield rows.assign(**{name: np.char.add("value ", codes.astype(str)) for name, codes in words.items()})
+
+
+def skewed():
+    rng = np.random.default_rng(0)
+    for rows in plain(1_000_000, files=4):
+        yield rows.assign(g=np.where(rng.random(len(rows)) < 0.9, 0, rng.integers(20_000, size=len(rows))))
+
+
+def many_targets():
+    rows = table(1_000, 5)
+    yield rows.assign(**{f"y{i}": rows["y"] + i * rows["x1"] for i in range(99)})
+
+
+CASES = {
+    "1k": (lambda: plain(1_000, 20), ""),
+    "1m": (lambda: plain(1_000_000, files=2), "--max-training-mb 20"),
+    "10m": (lambda: plain(10_000_000, files=20), "--max-training-mb 20"),
+    "wide": (lambda: plain(5_000, 2_000), ""),
+    "text": (text_heavy, ""),
+    "files": (lambda: plain(100_000, files=2_000), ""),
+    "csv": (lambda: plain(1_000_000, files=4), "--max-training-mb 20"),
+    "skew": (skewed, "--calibrate-by g --max-training-mb 20"),
+    "targets": (many_targets, "--target y " + " ".join(f"y{i}" for i in range(99))),
+}
+
+
+def measure(case, jobs, folder):
+    make, flags = CASES[case]
+    ending = "csv" if case == "csv" else "parquet"
+    source = Path(folder, f"in.{ending}")
+    source.mkdir()
+    for i, rows in enumerate(make()):
+        getattr(rows, f"to_{ending}")(source / f"{i}.{ending}", index=False)
+    rows[:1].to_parquet(Path(folder, "one.parquet"))
+    here, tools = Path(__file__).parent, Path(sys.executable).parent
+    lines = {
+        job: f"{job} --input {source} --model m --output {job}"
+        for job in ("predict", "explain", "evaluate", "monitor", "recalibrate")
+    }
+    lines |= {
+        "fit": f"fit --input {source} --model m --target y {flags}",
+        "one-row": "predict --input one.parquet --model m --output one",
+    }
+    commands = {job: [sys.executable, "-m", "cqr_spark", *line.split()] for job, line in lines.items()}
+    commands["spark-submit"] = [
+        tools / "spark-submit",
+        here.parent / "jobs/predict.py",
+        *lines["predict"].split()[1:],
+        "--overwrite",
+    ]
+    where = {
+        "cwd": folder,
+        "env": os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"},
+    }
+    floor = watched([sys.executable, here / "bare_job.py", source, "bare"], **where)["seconds"]
+    for job in jobs:
+        found = watched(commands[job], **where)
+        yield {"case": case, "job": job, "floor (s)": floor, "× floor": found["seconds"] / floor} | found
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", default=list(CASES))
+    parser.add_argument(
+        "--jobs", nargs="+", default=["fit", "predict"], help="fit first; also explain, one-row, spark-submit…"
+    )
+    args = parser.parse_args()
+    print(f"--help: {min(watched([sys.executable, '-m', 'cqr_spark', '--help'])['seconds'] for _ in range(3)):.2f} s")
+    for case in args.cases:
+        with tempfile.TemporaryDirectory() as folder:
+            show(measure(case, args.jobs, folder))

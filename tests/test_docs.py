@@ -1,0 +1,58 @@
+"""The examples of each page run in order, in a folder that has the files they name."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from cqr_spark.cli.arguments import parse
+from cqr_spark.cli.main import main
+from cqr_spark.cli.reference import reference
+from tests.tables_for_tests import cells, given_bands, houses, sales
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {page.name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL) for page in PAGES}
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+@pytest.mark.parametrize("page", [name for name, found in EXAMPLES.items() if found])
+def test_examples_run(spark, tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "conf", "conf")
+    for seed, (table, file) in enumerate([("houses", "pbmc"), ("new_houses", "new")]):
+        houses(900, seed).eval("price = price + 30").to_parquet(f"{table}.parquet")
+        cells(500, seed).write_h5ad(f"{file}.h5ad")
+    given_bands(300).rename(columns={"lo": "p05", "hi": "p95"}).to_parquet("predictions.parquet")
+    history = sales(8, 50)
+    history.assign(y=history["y"].where(history["ds"] < pd.Timestamp("2024-02-13"))).to_parquet("sales.parquet")
+
+    names, ran = {"spark": spark}, 0
+    for language, code in EXAMPLES[page]:
+        if language == "python":
+            exec(code, names)
+        # Lines that start with make, pip or spark-submit are run by the deployment tests.
+        lines = re.findall(r"^cqr-spark (.*)", code, re.MULTILINE)
+        for line in lines:
+            main(shlex.split(line, comments=True))
+        ran += len(lines) + (language == "python")
+    assert ran
+
+
+@pytest.mark.parametrize("config", sorted(ROOT.glob("conf/*.yaml")), ids=lambda path: path.name)
+def test_every_section_of_a_config_is_a_valid_job(config):
+    jobs = re.findall(r"^(\w+):$", config.read_text(), re.MULTILINE)
+    assert jobs and all(parse([job, "--config", str(config)]).input for job in jobs)
+
+
+def test_the_settings_page_is_what_the_code_declares():
+    assert (ROOT / "docs/settings.md").read_text() == reference() + "\n", "Run `make docs`."
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
