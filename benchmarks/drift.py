@@ -27,7 +27,7 @@ def covered(model, frame):
 
 
 def alarms(model, stream):
-    """The tests of `monitor` on windows of 1,000 rows. Counting is done in pandas, since hundreds of runs are needed."""
+    """The tests of `monitor` on windows of 1,000 rows. Counting is in pandas, to allow hundreds of runs."""
     task = Place(model.scorer.quantiles, model.scorer.groups, [model.localisations[0].clusters])
     placed = task(read_inputs(stream, header_of(stream), task.columns, "UTC"), len(stream))
     each = pd.DataFrame(

@@ -38,7 +38,8 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as history, tempfile.TemporaryDirectory() as out:
             for first in range(0, series, BLOCK):
                 block(first, BLOCK).to_parquet(f"{history}/{first}.parquet")
-            line = f"forecast --input {history} --series-col unique_id --time-col ds --target y --horizon {HORIZON} --season 7"
+            line = f"forecast --input {history} --series-col unique_id --time-col ds --target y --horizon {HORIZON}"
+            line += " --season 7"
             found = watched(
                 [
                     sys.executable,

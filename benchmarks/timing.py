@@ -32,7 +32,7 @@ def quick_session():
 
 
 def watched(command, **options):
-    """Run a command. Returns its seconds, and the peak resident gigabytes of its Python, its JVM and its largest worker."""
+    """A command's seconds, and the peak resident gigabytes of its Python, its JVM and its largest worker."""
     start, peaks = time.perf_counter(), {"driver": 0, "JVM": 0, "worker": 0}
     with tempfile.TemporaryFile() as log:
         process = psutil.Popen(command, stdout=log, stderr=log, **options)

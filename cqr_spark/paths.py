@@ -39,8 +39,8 @@ def refuse_overlap(output: str, **inputs: str | None) -> None:
     """Writing to, above or inside something that the job reads would destroy or corrupt it."""
 
     def parts(location: str) -> tuple[str, ...]:
-        if location.startswith(TABLE):
-            return (location.casefold().replace("`", ""),)
+        if location.startswith(TABLE):  # Backwards, since a name may leave out its catalog and schema.
+            return TABLE, *location.removeprefix(TABLE).casefold().replace("`", "").split(".")[::-1]
         location = re.sub(r"^file:/+", "/", location)
         return absolute(location).parts if is_ordinary(location) else tuple(filter(None, location.split("/")))
 

@@ -159,7 +159,7 @@ def band_names(target: int, level: int) -> list[str]:
 @saved("assess")
 @dataclass(frozen=True)
 class Assess:
-    """How each method did on labelled rows: one output row for each row, target and level that has a label and a band."""
+    """How each method did: one output row for each row, target and level that has a label and a band."""
 
     scorer: Scorer
 

@@ -49,7 +49,7 @@ How much of each width comes from being calibrated together with rows unlike it:
 A fixed width (`absolute`) overpays where the noise is low and is too narrow where it is high.
 `cqr` has already adapted, so little is left to explain.
 
-Diabetes, on {len(table) - 340} held-out patients: coverage {diabetes.coverage:.1%}, mean width {diabetes.mean_width:.0f}.
+Diabetes, on held-out patients: coverage {diabetes.coverage:.1%}, mean width {diabetes.mean_width:.0f}.
 
 Reports: {folder / "toy" / "report.html"} and {folder / "diabetes" / "report.html"}"""
 

@@ -65,6 +65,10 @@ def _score(spark: SparkSession, job: options.Predict, method: str, settings: dic
         check_output(spark, job.output, job.overwrite)
     forecasts = type(model).__name__ == "FittedForecaster"
     data = read(spark, job, job.input, wanted, as_written=format_of(job.output) == "csv" and not forecasts)
+    if (
+        not isinstance(data, str) and data.isEmpty()
+    ):  # Or an upstream failure would replace the last output with nothing.
+        raise CQRError(f"{job.input!r} has no rows. Check its path and any filter on it.")
     log.info("Scoring")
     if as_h5ad:
         where = {"explain": method == "explain", "overwrite": job.overwrite, "prefix": job.prefix}

@@ -1,6 +1,6 @@
 """Starting a job: first what can be refused without Spark, then a session that suits its size."""
 
-import logging
+import glob
 import threading
 from importlib import import_module
 
@@ -10,7 +10,6 @@ from cqr_spark.paths import REPORT_FILES, check_folder, is_ordinary, refuse_over
 from cqr_spark.spark.session import SMALL_JOB, job_session
 from cqr_spark.tables.locations import local_files
 
-log = logging.getLogger("cqr_spark")
 _SMALL_BYTES = 8_000_000
 _READ = ("input", "calibration", "match", "future")
 
@@ -40,6 +39,13 @@ def _refuse_early(job: options.Job, reads: dict[str, str]) -> None:
     keeps_generations = isinstance(job, options.Recalibrate) and job.output == model
     for place in filter(None, writes):
         refuse_overlap(place, **reads, proteins=proteins, model=None if place is model or keeps_generations else model)
+        for file in (
+            file
+            for pattern in reads.values()
+            if is_ordinary(pattern) and glob.has_magic(pattern)
+            for file in local_files(pattern)
+        ):
+            refuse_overlap(place, input=file)
     reports = job.output if isinstance(job, options.Evaluate | options.Monitor) else getattr(job, "backtest", None)
     if reports:
         check_folder(reports, REPORT_FILES, job.overwrite)

@@ -143,7 +143,7 @@ class FittedForecaster:
 
     def __repr__(self) -> str:
         s = self._s
-        return f"FittedForecaster(target={s.target!r}, horizon={s.horizon}, frequency='{self.frequency}', season={self.season})"
+        return f"FittedForecaster({s.target!r}, {s.horizon} steps of {self.frequency}, season {self.season})"
 
     def _repr_html_(self) -> str:
         return self.model._repr_html_()

@@ -58,7 +58,7 @@ class History:
 
     @cached_property
     def series(self) -> DataFrame:
-        """One row for each series. Its origin is its last value; for a series with none, the step before its first row."""
+        """One row for each series. Its origin is its last value, or with none, the step before its first row."""
         every = self.frequency.every
         seen = "CASE WHEN y IS NOT NULL THEN position END"
         totals = {

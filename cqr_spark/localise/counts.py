@@ -42,7 +42,7 @@ class ScoreCounts:
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """What `paths.weighted_quantiles` reads. Row j of the running totals counts the first ``j * STRIDE`` entries."""
+        """What `weighted_quantiles` reads. Row j of the running totals counts the first ``j * STRIDE`` entries."""
         rows = len(self.score) // STRIDE + 2
         cells = (np.arange(len(self.score)) // STRIDE + 1) * self.clusters + self.cluster
         running = np.bincount(cells, self.count, rows * self.clusters).reshape(rows, self.clusters).cumsum(axis=0)

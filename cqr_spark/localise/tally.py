@@ -38,7 +38,7 @@ class Tally:
 
 def _frame(*columns: np.ndarray | int) -> pd.DataFrame:
     frame = pd.DataFrame(dict(zip(FIELDS, columns)))
-    return frame.astype({"covered": np.int64, "cluster": np.int64})
+    return frame.astype({name: np.int64 for name, kind in FIELDS.items() if kind == "long"})
 
 
 @kernel()

@@ -60,7 +60,8 @@ def stack_arrays(arrays: Sequence[Any], size: int, name: str) -> np.ndarray:
     rows = [row if hasattr(row, "__len__") else missing for row in arrays]
     if wrong := set(map(len, rows)) - {size}:
         raise CQRError(
-            f"Column {name!r} must hold arrays of {size} numbers, and one has {min(wrong)}. Pad or cut them to one length."
+            f"Column {name!r} must hold arrays of {size} numbers, and one has {min(wrong)}. "
+            "Pad or cut them to one length."
         )
     return np.array(rows, dtype=float).reshape(len(rows), size)
 

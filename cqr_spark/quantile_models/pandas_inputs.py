@@ -11,7 +11,7 @@ from cqr_spark.quantile_models.columns import Column, Header, Inputs, Text
 _INFERRED = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
     **dict.fromkeys(["date", "datetime", "datetime64"], "time"),
-    **dict.fromkeys(["string", "mixed-integer"], "text"),
+    **dict.fromkeys(["string", "mixed-integer", "mixed"], "text"),
 }
 
 

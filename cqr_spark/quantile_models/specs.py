@@ -14,7 +14,7 @@ _RESERVED = {"alpha", "objective", "objective_type", "app", "application", "loss
 def _check_lightgbm(params: dict[str, Any]) -> None:
     if reserved := sorted(_RESERVED & set(params)):
         raise ValueError(
-            f"{reserved[0]!r} cannot be among LightGBM's parameters, because cqr_spark sets the loss and its quantiles. "
+            f"{reserved[0]!r} cannot be among LightGBM's parameters, because cqr_spark sets the loss. "
             "Remove it, and give the miscoverage as the `alpha` setting of CQR."
         )
 

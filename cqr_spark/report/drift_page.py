@@ -21,8 +21,8 @@ def drift_page(drift: "Drift") -> str:
     checks = (
         "coverage: the share of labelled rows inside their interval. cluster shift: the share of rows that would have "
         "to move for the calibration clusters to be filled as before. far rows: those far from every cluster. unseen "
-        f"groups: those in a group that calibration never saw. Where nothing has drifted, at most {drift.false_alarm:.0%} "
-        "of runs raise any alarm."
+        f"groups: those in a group that calibration never saw. Where nothing has drifted, at most "
+        f"{drift.false_alarm:.0%} of runs raise any alarm."
     )
     sections = [
         Section("Over time", [checks, (drift_over_time(drift), "Dashes show what is expected, and red an alarm.")])

@@ -27,7 +27,8 @@ def model_summary(model: "CQRModel") -> str:
     trained = f"trained on {rows['training_rows']:,} rows and " if "training_rows" in rows else ""
     facts = (
         f"Quantile model {s['quantile_model']['kind']}, {trained}calibrated on {rows['calibration_rows']:,} rows, "
-        f"with the {s['conformity_score']} score and {s['tails']} tails. Features: {listing(model.features, 12) or 'none'}."
+        f"with the {s['conformity_score']} score and {s['tails']} tails. "
+        f"Features: {listing(model.features, 12) or 'none'}."
     )
     return render(_title(model), None, [Section("", [facts, model.thresholds])], whole_page=False)
 
@@ -84,8 +85,10 @@ def verdict(evaluation: "Evaluation") -> Verdict:
     if len(weak):
         row = weak.iloc[0]
         sentences.append(
-            f"{len(weak):,} of {len(slices):,} slices are clearly under-covered. The worst is {row['by']} {row['value']}, "
-            f"for {row['target']!r}, at {row['coverage']:.1%}. Coverage is promised overall, and in calibrate_by groups."
+            f"{len(weak):,} of {len(slices):,} slices are clearly under-covered. "
+            f"The worst is {row['by']} {row['value']}, "
+            f"for {row['target']!r}, at {row['coverage']:.1%}. "
+            "Coverage is promised overall, and in calibrate_by groups."
         )
     for target, count in list(evaluation.unlabelled_rows.items())[:3]:
         sentences.append(f"{count:,} rows could not be judged for {target!r}: a label or a band was missing.")
@@ -122,7 +125,7 @@ def _across_targets(evaluation: "Evaluation", asked: list[str], alpha: float) ->
     if evaluation.cells:
         by_zero = evaluation.by("target")
         section.items += [
-            "Coverage among expressing cells, whose count is not zero. For a sparse gene it can be far below the level.",
+            "Coverage among expressing cells, whose count is not zero. For a sparse gene it can be very low.",
             by_zero.loc[by_zero["value"] == "non-zero", ["target", "alpha", *_SHOWN]].sort_values("coverage"),
         ]
     return section

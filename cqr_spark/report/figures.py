@@ -165,7 +165,7 @@ def drift_over_time(drift: "Drift") -> Figure:
 
 
 def fan(history: pd.DataFrame, forecasts: pd.DataFrame, bounds: list[tuple[str, str]]) -> Figure:
-    """A panel for each `series`. `history` has `time` and `y`; `forecasts` has `time`, `window`, `prediction`, `bounds`."""
+    """A panel for each `series` over `time`. `history` has `y`; `forecasts`, `window`, `prediction` and `bounds`."""
     names = pd.unique(forecasts["series"])
     figure, panels = new_figure(
         -(-len(names) // 2), min(len(names), 2), (10, 0.4 + 2.3 * -(-len(names) // 2)), squeeze=False

@@ -103,7 +103,8 @@ class CellCQR:
             if genes and not own.embedding_excludes_targets:
                 raise CQRError(
                     f"The embedding {own.embedding!r} was probably made from {listing(sorted(genes))} too, which would "
-                    "leak the target into its features. Leave embedding out; or, if it was not, set embedding_excludes_targets."
+                    "leak the target into its features. Leave embedding out; or, if it was not, "
+                    "set embedding_excludes_targets."
                 )
             return None
         treated = {"counts": "normalised and logged", "linear": "logged, and not normalised again"}.get(

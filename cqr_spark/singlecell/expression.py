@@ -59,7 +59,8 @@ class Expression:
         absent = ~pd.Index(self.genes).isin(names)
         missing = [self.genes[i] for i in self.chosen if absent[i]]
         lost = self.shares[absent].sum() if self.holds == "counts" else 0.0
-        what = f"{absent.sum():,} of the model's genes are missing, {len(missing):,} of them among its {len(self.chosen):,} variable ones"
+        what = f"{absent.sum():,} of the model's genes are missing"
+        what += f", {len(missing):,} of them among its {len(self.chosen):,} variable ones"
         examples = listing(missing or np.array(self.genes, dtype=object)[absent], 5)
         if max(len(missing) / len(self.chosen), lost) > _MOST_MISSING:
             raise CQRError(f"{what} ({examples}). Give a file with all genes, named as at fit, or fit on those shared.")

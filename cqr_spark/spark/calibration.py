@@ -1,7 +1,8 @@
 """From a calibration table to thresholds, clusters and their score counts."""
 
 import logging
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -22,9 +23,9 @@ from cqr_spark.quantile_models.bands import PrecomputedBand, complete
 from cqr_spark.scorer import Quantiles, Scorer
 from cqr_spark.settings import Settings
 from cqr_spark.spark.exchange import collect, kept
-from cqr_spark.spark.inputs import SPARK_OPS, Table
+from cqr_spark.spark.inputs import SPARK_OPS, Table, col
 from cqr_spark.spark.labels import Census, Labels
-from cqr_spark.spark.order_statistics import CHANGING_TABLE, Sampled, order_statistics, sampled
+from cqr_spark.spark.order_statistics import CHANGING_TABLE, DRAW, Sampled, order_statistics, sampled
 from cqr_spark.spark.samples import sample_rows
 from cqr_spark.spark.score_counts import gather_counts
 from cqr_spark.spark.splits import uniform
@@ -43,25 +44,15 @@ def calibrate(
 ) -> tuple[Scorer, list[Localisation]]:
     """With `match`, clusters are weighted to the shares that they have in that table."""
     log.info(f"Calibrating on {census.labelled:,} rows")
-    rule, labels = quantiles.rule, labels_of(quantiles)
-    table = table.where(labels.any(table))
-    clusters = _learn_clusters(table, quantiles, census, s)
-    place = Place(quantiles, census.groups, clusters)
-    y = {f"y_{t}": value for t, value in enumerate(labels.values(table))}
-
-    # Bands that are only columns need no Python, and are cheaper to read again than to keep.
-    native = isinstance(quantiles.bands[0], PrecomputedBand) and not quantiles.encoder.width and not len(census.groups)
-    with (
-        nullcontext(_given_bands(table, quantiles, y)) if native else kept(map_batches(table, place, **y)) as rows,
-        sampled(rows, census.labelled, uniform(s.seed, "scores", *map(F.col, [*y, *band_names(0, 0)]))) as bands,
-    ):
+    rule = quantiles.rule
+    with _bands(table.where(labels_of(quantiles).any(table)), quantiles, census, s) as (bands, clusters):
         scores = {(t, i, side): _score(rule, t, i, side) for t, i in np.ndindex(alphas.shape) for side in rule.sides}
         thresholds = _rank(bands, scores, rule, plan_thresholds(rule, census.counts, alphas))
         scorer = Scorer(quantiles, census.groups, thresholds, isinstance(s.target, list), isinstance(s.alpha, list))
         localisations = gather_counts(bands, scores, scorer, clusters, s)
         if match is None:
             return scorer, localisations
-        wanted = _cluster_sizes(match, place)
+        wanted = _cluster_sizes(match, Place(quantiles, census.groups, clusters))
         weights = [matching_weights(one.sizes, sizes) for one, sizes in zip(localisations, wanted)]
         q = thresholds.q.copy()
         for t, localisation in enumerate(localisations):
@@ -71,9 +62,32 @@ def calibrate(
         return scorer, [replace(one, weights=own) for one, own in zip(recounted, weights)]
 
 
-def _learn_clusters(table: Table, quantiles: Quantiles, census: Census, s: Settings) -> list[Clusters]:
+@contextmanager
+def _bands(table: Table, quantiles: Quantiles, census: Census, s: Settings) -> Iterator[tuple[Sampled, list[Clusters]]]:
+    """The narrow table of labels and bands, computed once; and the clusters."""
+    n, y = census.labelled, {f"y_{t}": value for t, value in enumerate(labels_of(quantiles).values(table))}
+    if not isinstance(quantiles.bands[0], PrecomputedBand) or quantiles.encoder.width or len(census.groups):
+        clusters = _learn_clusters(table, n, quantiles, s)
+        draw = uniform(s.seed, "scores", *map(F.col, [*y, *band_names(0, 0)]))
+        with (
+            kept(map_batches(table, Place(quantiles, census.groups, clusters), **y)) as rows,
+            sampled(rows, n, draw) as bands,
+        ):
+            yield bands, clusters
+        return
+    # Bands that are only columns need no Python, and are cheaper to read again than to keep.
+    names = dict.fromkeys(table.header.find(column.name) for column in quantiles.required + quantiles.labels)
+    with sampled(table.frame.select(*map(col, names)), n, uniform(s.seed, "scores", *map(col, names))) as read:
+        frame, sample = (_given_bands(table.over(part), quantiles, y) for part in (read.frame, read.sample))
+        yield (
+            Sampled(frame, sample, read.rate),
+            _learn_clusters(table.over(read.sample), round(n * read.rate), quantiles, s),
+        )
+
+
+def _learn_clusters(table: Table, rows: int, quantiles: Quantiles, s: Settings) -> list[Clusters]:
     """From a sample of distinct rows, chosen and ordered by their inputs alone."""
-    sample = sample_rows(table, census.labelled, quantiles.required, quantiles.encoder.width, s.seed)
+    sample = sample_rows(table, rows, quantiles.required, quantiles.encoder.width, s.seed)
     x, band = quantiles.band(sample.inputs, len(sample.copies))
 
     clusters = []
@@ -90,7 +104,7 @@ def _learn_clusters(table: Table, quantiles: Quantiles, census: Census, s: Setti
 
 def _given_bands(table: Table, quantiles: Quantiles, y: dict[str, Expression]) -> DataFrame:
     """The columns that `Place` gives, but for the clusters."""
-    rule, columns = quantiles.rule, y | {"group": F.lit(0)}
+    rule, columns = quantiles.rule, y | {"group": F.lit(0), DRAW: F.col(DRAW)}
     for t, band in enumerate(quantiles.bands):
         assert isinstance(band, PrecomputedBand)
         given = complete(*(part and table.read(part) for part in band.parts))

@@ -25,6 +25,7 @@ _SKETCH_GROUPS_ABOVE = 20_000
 _SKETCH_ROWS = 1_000_000
 """A longer column is sketched from a sample, with a bracket wide enough for that."""
 
+DRAW = "cqr_spark_sample"
 CHANGING_TABLE = (
     "The table gave different rows on two passes. Is it being written to, or does it use limit() or random numbers "
     "without a seed? Save it first, and use the saved copy."
@@ -33,7 +34,7 @@ CHANGING_TABLE = (
 
 @dataclass(frozen=True)
 class Sampled:
-    """A frame with a `draw` in [0, 1) for each row, and those of its rows whose draw is below `rate`."""
+    """A frame with a `DRAW` in [0, 1) for each row, and those of its rows whose draw is below `rate`."""
 
     frame: DataFrame
     sample: DataFrame
@@ -43,8 +44,8 @@ class Sampled:
 @contextmanager
 def sampled(frame: DataFrame, rows: int, draw: Expression) -> Iterator[Sampled]:
     """The sample is kept, since reading a very large frame costs more than all that is done with a sample of it."""
-    frame, rate = frame.withColumn("draw", draw), min(max(_SKETCH_ROWS / rows, 0.01), 1.0)
-    with kept(frame.where(F.col("draw") < rate)) if rate < 1 else nullcontext(frame) as sample:
+    frame, rate = frame.withColumn(DRAW, draw), min(max(_SKETCH_ROWS / rows, 0.01), 1.0)
+    with kept(frame.where(F.col(DRAW) < rate)) if rate < 1 else nullcontext(frame) as sample:
         yield Sampled(frame, sample, rate)
 
 

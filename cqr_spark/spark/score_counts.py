@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column as Expression
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -20,7 +21,7 @@ from cqr_spark.localise.localisation import Localisation, fewest_neighbours
 from cqr_spark.scorer import Scorer
 from cqr_spark.settings import Settings
 from cqr_spark.spark.exchange import Parcel, collect
-from cqr_spark.spark.order_statistics import CHANGING_TABLE, Sampled, long_form
+from cqr_spark.spark.order_statistics import CHANGING_TABLE, DRAW, Sampled, long_form
 from cqr_spark.spark.udf import ddl
 from cqr_spark.tasks import band_names
 
@@ -49,18 +50,18 @@ class _CountScores:
             *group,
         ]
 
-    def __call__(self, batches: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    def __call__(self, batches: Iterable[dict[str, np.ndarray]]) -> pd.DataFrame:
         rule, levels = self.scorer.quantiles.rule, len(self.scorer.quantiles.rule.alphas)
         pools = [self.scorer.thresholds.pools(0, level) for level in range(levels)]
         tallies = [tally.Tally(grid, len(self.clusters)) for grid in self.grids]
         for batch in batches:
-            values = np.array([batch[name].to_numpy(float) for name in batch.columns[: 3 * levels + 1]])
+            values = np.array(list(batch.values())[: 3 * levels + 1], dtype=float)
             band, y = values[:-1].reshape(1, levels, 3, -1).transpose(3, 0, 1, 2), values[-1][:, None]
-            group = batch["group"].to_numpy() if "group" in batch else np.zeros(len(batch), np.int64)
+            group = batch.get("group", np.zeros(len(y), np.int64))
             if f"cluster_{self.target}" in batch:
-                cluster = batch[f"cluster_{self.target}"].to_numpy(np.int64)
+                cluster = batch[f"cluster_{self.target}"].astype(np.int64)
             else:
-                cluster = self.clusters.nearest(np.empty((0, len(batch))), band[:, 0, 0])[0]
+                cluster = self.clusters.nearest(np.empty((0, len(y))), band[:, 0, 0])[0]
             lower, upper = self.scorer.intervals(band, group)
             covered, scores = (lower[:, 0] <= y) & (y <= upper[:, 0]), rule.scores(band, y)
             for one, (level, side) in zip(tallies, np.ndindex(levels, len(scores))):
@@ -94,7 +95,11 @@ def gather_counts(
         ]
         while True:
             task = _CountScores(scorer.only(t), t, own, grids)
-            counted = _count_in_spark(bands, task) if rows is None else task([rows[task.columns(bands.columns)]])
+            counted = (
+                _count_in_spark(bands, task)
+                if rows is None
+                else task([{c: rows[c].to_numpy() for c in task.columns(list(rows))}])
+            )
             parts = [counted[counted["series"] == i] for i in range(len(grids))]
             finer = [grid.refined(part) for grid, part in zip(grids, parts)]
             if not any(finer):
@@ -123,17 +128,20 @@ def _sample_scores(
     if lookup.empty:
         return pd.DataFrame({"series": 0, "pool": 0, "score": 0.0, "count": 0}, index=[])
     most = lookup["rate"].max()
-    drawn = (bands.sample if most <= bands.rate else bands.frame).where(F.col("draw") < most)
-    values = long_form(drawn, scores, lookup, "draw").where(F.col("draw") < F.col("rate"))
+    drawn = (bands.sample if most <= bands.rate else bands.frame).where(F.col(DRAW) < most)
+    values = long_form(drawn, scores, lookup, DRAW).where(F.col(DRAW) < F.col("rate"))
     return collect(values.groupBy("of", "pool", "value").count().toDF("series", "pool", "score", "count"))
 
 
 def _count_in_spark(bands: DataFrame, task: _CountScores) -> pd.DataFrame:
-    parcel = Parcel(bands.sparkSession, task)
+    parcel, names = Parcel(bands.sparkSession, task), task.columns(bands.columns)
+    fields = tally.FIELDS | {"series": "long"}
 
-    def count(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        yield parcel.open()(batches)
+    def count(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        arrays = ((values.to_numpy(zero_copy_only=False) for values in batch.columns) for batch in batches)
+        counted = parcel.open()(dict(zip(names, batch)) for batch in arrays)
+        yield pa.RecordBatch.from_pandas(counted[list(fields)], preserve_index=False)
 
-    counted = bands.select(*task.columns(bands.columns)).mapInPandas(count, ddl(tally.FIELDS | {"series": "long"}))
+    counted = bands.select(*names).mapInArrow(count, ddl(fields))
     totals = [("count", F.sum), ("covered", F.sum), ("least", F.min), ("most", F.max)]
     return collect(counted.groupBy("series", "pool", "top", "cluster").agg(*(how(c).alias(c) for c, how in totals)))

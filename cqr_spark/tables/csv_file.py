@@ -87,7 +87,8 @@ class CsvFile:
         except pa.ArrowInvalid as error:
             if ragged:
                 raise self._fault(
-                    f"has a row of {ragged[0].actual_columns} values where there are {len(numbered)} columns (the last is "
+                    f"has a row of {ragged[0].actual_columns} values where there are {len(numbered)} columns "
+                    "(the last is "
                     f"{layout.names[-1]!r}): {ragged[0].text[:200]!r}. Mend the row, or set sep or skip_rows"
                 ) from None
             if "Empty CSV" not in str(error):

@@ -18,7 +18,7 @@ from cqr_spark.spark.inputs import Table, col
 from cqr_spark.tables.csv_file import ROW_NAME
 from cqr_spark.tables.csv_table import AS_WRITTEN
 from cqr_spark.tables.locations import format_of, is_hidden
-from cqr_spark.tables.reading import table_exists
+from cqr_spark.tables.reading import read_table, table_exists
 
 
 def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
@@ -48,6 +48,9 @@ def write_table(frame: DataFrame, location: str, partition_by: list[str], overwr
     """Returns the number of rows. Unpartitioned CSV at an ordinary path becomes one file, and all else a folder."""
     header, counted = Table(frame).header, Observation()
     partition_by = [header.find(name, "column to partition by") for name in partition_by]
+    if location.startswith(TABLE) or format_of(location) == "delta":  # Not every table format reports what it wrote.
+        _write(frame, location, partition_by, overwrite)
+        return read_table(frame.sparkSession, location).count()
     _write(frame.observe(counted, F.count(F.lit(1)).alias("rows")), location, partition_by, overwrite)
     return counted.get["rows"]
 

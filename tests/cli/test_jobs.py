@@ -78,6 +78,9 @@ def test_gates_fail_the_job_after_writing_their_results(here, model):
             "predict --model model --input new.parquet --output old --overwrite --partition-by twon",
             "Did you mean 'town'",
         ),
+        ("predict --model model --input empty.parquet --output old --overwrite", "has no rows"),
+        ("predict --model model --input n*.parquet --output new.parquet --overwrite", "inside the input"),
+        ("predict --model model --input table:t --output table:default.T --overwrite", "inside the input"),
         ("predict --model model --input none.csv --output out", "no file or folder 'none.csv'"),
         ("predict --model model --input table:none --output out", "no table 'none'"),
         ("predict --model model --input mine/notes --output out", "not a whole Parquet file"),
@@ -93,6 +96,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(here, line, words):
     for folder in ("old", "mine"):
         (here / folder).mkdir()
     pd.DataFrame({"a": [1]}).to_parquet("old/part-0.parquet")
+    houses(1)[:0].to_parquet("empty.parquet")
     (here / "mine/notes").write_text("keep")
     before = {file: file.read_bytes() for file in here.rglob("*") if file.is_file()}
     with pytest.raises(SystemExit, match=words) as failure:

@@ -100,7 +100,8 @@ def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monk
     pd.DataFrame({"t": 5 * t, "y": 9 * (t % 12 < 3) + np.random.default_rng(0).normal(size=3000)}).to_csv(
         "h.csv", index=False
     )
-    line = "forecast --input h.csv --time-col t --target y --horizon 4 --tails upper --model m --output f.csv --quantile-model"
+    line = "forecast --input h.csv --time-col t --target y --horizon 4 --tails upper --model m"
+    line += " --output f.csv --quantile-model"
     main([*line.split(), "{kind: lightgbm, n_estimators: 40}"])
     out = pd.read_csv("f.csv")
     assert out["t"].tolist() == [15000, 15005, 15010, 15015] and (out["lower"] == -np.inf).all()

@@ -105,7 +105,8 @@ def test_doubt_names_the_file_the_column_and_the_setting(spark, tmp_path, conten
 
 
 def test_columns_that_pass_through_come_back_as_they_were(spark, tmp_path):
-    text = "zip,country,id,cost,d,mixed\n007,NA,12345678901234567890123,1.50,01/02/2024,1\n010,DE,9007199254740993,NA,03/04/2024,x\n"
+    text = "zip,country,id,cost,d,mixed\n007,NA,12345678901234567890123,1.50,01/02/2024,1\n"
+    text += "010,DE,9007199254740993,NA,03/04/2024,x\n"
     (tmp_path / "in.csv").write_text(text)
     frame = read_table(spark, str(tmp_path / "in.csv"), wanted=wanted_by({"number": ["cost"]}), as_written=True)
     assert collect(frame).iloc[0, :5].tolist() == ["007", "NA", "12345678901234567890123", 1.5, "01/02/2024"]
