@@ -1,5 +1,7 @@
 """Default against default on 1,000,000 × 20 rows; then `explain` beside `transform` on 4,000,000."""
 
+import sys
+
 import pandas as pd
 
 from benchmarks.peers import as_numbers, fit_mapie
@@ -9,10 +11,13 @@ from benchmarks.synthetic import table
 from benchmarks.timing import best, seconds, show
 from cqr_spark import CQR
 from cqr_spark.spark.exchange import collect
+from cqr_spark.spark.inputs import as_spark
 from cqr_spark.spark.session import get_session
 
-if __name__ == "__main__":
-    spark, models = get_session(), {}
+
+def against_mapie(spark):
+    """Returns our model."""
+    models = {}
     CQR(target="y").fit(table(500)).explain(table(9), trace=True)  # Warms the JVM and the workers.
     with parquet(1_000_000) as folder:
         rows = spark.read.parquet(folder)
@@ -36,7 +41,10 @@ if __name__ == "__main__":
     ]
     results = {"fit (s)": fit, "transform (s)": transform, "one pandas row (ms)": one_row, "interval score": scores}
     show({"what": name, "cqr_spark": a, "MAPIE": b, "ratio": a / b} for name, (a, b) in results.items())
+    return ours
 
+
+def explaining(spark, ours):
     with parquet(4_000_000) as folder:
         rows = spark.read.parquet(folder)
         work = {
@@ -46,3 +54,14 @@ if __name__ == "__main__":
         }
         times = pd.Series({name: seconds(lambda frame=frame: drain(frame)) for name, frame in work.items()})
     show({"job": name, "seconds": time, "× transform": time / times["transform"]} for name, time in times.items())
+
+
+if __name__ == "__main__":
+    spark = get_session()
+    if sys.argv[1:] == ["--explain-only"]:
+        with parquet(1_000_000) as folder:
+            model = CQR(target="y").fit(spark.read.parquet(folder))
+        drain(model.explain(as_spark(table(9_000)), trace=True))
+    else:
+        model = against_mapie(spark)
+    explaining(spark, model)

@@ -23,7 +23,7 @@ if __name__ == "__main__":
             "nothing": best(lambda: drain(do_nothing(rows))),
             "cqr_spark": best(lambda: drain(ours.transform(rows))),
         }
-        drain(mapie_in_udf(rows.limit(1000), peer))
+        drain(mapie_in_udf(rows.limit(1000), peer))  # Loads the libraries in a worker.
         times["MAPIE"] = seconds(lambda: drain(mapie_in_udf(rows, peer)))
     show(
         {

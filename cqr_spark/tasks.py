@@ -224,4 +224,4 @@ def on_pandas(task: Task, frame: pd.DataFrame, required: list[Column], time_zone
 
 
 def _as_column(values: Any) -> np.ndarray:
-    return values.as_objects() if isinstance(values, explanation.Lists) else values
+    return values.as_arrow().to_numpy(zero_copy_only=False) if isinstance(values, explanation.Lists) else values

@@ -75,7 +75,7 @@ class Forecaster:
     def _fit(self, history: History, season: int) -> "FittedForecaster":
         s, summary = self.settings, history.summary
         origins = _plan(history, season)
-        shared = {name: getattr(s, name) for name in s.model_fields_set & set(IntervalSettings.model_fields)}
+        shared = {name: getattr(s, name) for name in IntervalSettings.model_fields}
         for name in ("floor", "ceiling", "integer"):  # These apply in each series' own units.
             shared.pop(name, None)
         folds = {"split_by": "series"} if summary["started"] >= _FEW_SERIES else {"time_col": "position"}

@@ -2,7 +2,7 @@
 
 from pydantic import Field, PositiveInt, model_validator
 
-from cqr_spark.quantile_models.specs import Precomputed, Pretrained
+from cqr_spark.quantile_models.specs import LightGBMQuantiles, Precomputed, Pretrained, QuantileModel
 from cqr_spark.settings import IntervalSettings
 from cqr_spark.validation import Names
 
@@ -18,6 +18,10 @@ class ForecastSettings(IntervalSettings):
     )
     static: Names = Field([], description="Columns that describe a whole series.")
     known: Names = Field([], description="Columns whose future values are known, such as a price.")
+    quantile_model: QuantileModel = Field(
+        default_factory=lambda: LightGBMQuantiles(params={"n_estimators": 150, "min_data_in_leaf": 200}),
+        description="By default, quantile boosters with large leaves, which did best in backtests.",
+    )
     floor: float | None = Field(None, description="Least possible value. By default 0, if the history is never below.")
     ceiling: float | None = Field(None, description="Greatest possible value.")
     integer: bool | None = Field(None, description="Round the bounds. By default, if the history is whole numbers.")  # type: ignore[assignment]

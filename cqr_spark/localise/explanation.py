@@ -37,10 +37,10 @@ class Lists:
     def __getitem__(self, row: int) -> np.ndarray:
         return self.values[row, : self.lengths[row]]
 
-    def as_objects(self) -> np.ndarray:
+    def as_arrow(self) -> pa.ListArray:
         offsets = np.concatenate([[0], np.cumsum(self.lengths)]).astype(np.int32)
         kept = self.values[np.arange(self.values.shape[1]) < self.lengths[:, None]]
-        return pa.ListArray.from_arrays(offsets, kept).to_numpy(zero_copy_only=False)
+        return pa.ListArray.from_arrays(offsets, kept)
 
 
 class Explainer:

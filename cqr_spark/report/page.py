@@ -47,7 +47,7 @@ def _item(item: Any) -> dict[str, Any]:
     if isinstance(item, pd.DataFrame):
         rows = item.head(_MOST_ROWS).astype(object).itertuples(index=False)
         return {
-            "columns": [(str(name), kind.kind in "iuf") for name, kind in item.dtypes.items()],
+            "columns": [(_heading(str(name)), kind.kind in "iuf") for name, kind in item.dtypes.items()],
             "rows": [[_cell(str(name), value) for name, value in zip(item.columns, row)] for row in rows],
             "more": len(item) - _MOST_ROWS,
         }
@@ -55,11 +55,16 @@ def _item(item: Any) -> dict[str, Any]:
     return {"png": base64.b64encode(png(figure)).decode(), "caption": item[1]}
 
 
+def _heading(name: str) -> str:
+    """Our own names may wrap. A user's column, marked by a final space, is shown as it is."""
+    return name if name.endswith(" ") else name.replace("_", " ")
+
+
 def _cell(column: str, value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, float):
-        is_share = any(word in column.split("_") or word in column.split() for word in _SHARES)
+        is_share = not column.endswith(" ") and any(word in column.split("_") for word in _SHARES)
         return f"{value:.1%}" if is_share and 0 <= value <= 1 else number(value)
     if isinstance(value, int):
         return f"{value:,}"

@@ -20,9 +20,13 @@ _LOCAL = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.ui.enabled": "false",
     "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+    # These two let the JVM and Python workers overlap their work better. Older versions ignore the second.
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "4096",
+    "spark.python.unix.domain.socket.enabled": str(sys.platform == "linux").lower(),
 }
+_JVM = "spark.driver.defaultJavaOptions"
 SMALL_JOB = {
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    _JVM: "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     "spark.sql.shuffle.partitions": "1",
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.wholeStage": "false",
@@ -88,7 +92,7 @@ def _launch_jvm(conf: dict[str, str], quiet: bool, if_local: dict[str, str]) -> 
     if gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
         os.environ.setdefault("SPARK_DRIVER_MEMORY", "2g")
         try:
-            for_jvm = {key: value for key, value in if_local.items() if key.endswith("JavaOptions")} | conf
+            for_jvm = conf if _jvm_is_tuned(conf) else {_JVM: if_local.get(_JVM, "-XX:+UseParallelGC")} | conf
             streams = {"stderr": subprocess.DEVNULL} if quiet else None
             gateway = launch_gateway(SparkConf().setAll(list(for_jvm.items())), streams)
         except Exception as error:
@@ -101,6 +105,13 @@ def _launch_jvm(conf: dict[str, str], quiet: bool, if_local: dict[str, str]) -> 
         defaults |= _LOCAL | if_local
     given.pop("spark.ui.showConsoleProgress", None)  # pyspark's launcher sets this one itself.
     return {key: value for key, value in defaults.items() if key not in given}
+
+
+def _jvm_is_tuned(conf: dict[str, str]) -> bool:
+    """Whether the user may have chosen a garbage collector. The JVM refuses to start with two."""
+    places = {"SPARK_HOME", "SPARK_CONF_DIR", "SPARK_SUBMIT_OPTS", "PYSPARK_SUBMIT_ARGS"}
+    places |= {"JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"}
+    return "spark.driver.extraJavaOptions" in conf or bool(places & set(os.environ))
 
 
 def _why_no_jvm() -> str:

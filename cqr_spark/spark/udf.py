@@ -1,9 +1,11 @@
 """Running a task on Spark, as one pandas UDF."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column as Expression
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -15,6 +17,7 @@ from cqr_spark.spark.inputs import Table
 from cqr_spark.tasks import Task
 
 _RESULT = "cqr_spark result"
+_Run = Callable[[Sequence[pd.Series]], list[Any]]
 
 
 def ddl(fields: dict[str, str]) -> str:
@@ -29,25 +32,48 @@ def add_fields(table: Table, task: Task, required: list[Column], prefix: str) ->
     for column in required:
         table.header.bind(column)
     expressions, receive = table.send(task.columns)
-    parcel = Parcel(table.spark, task)
-    # pyspark converts a list item by item, in Python. So each item crosses as a column, and the JVM joins them.
-    kinds = [kind.rstrip("]").partition("[") for kind in task.fields.values()]
-    flat, results = {}, []
-    for i, (kind, _, most) in enumerate(kinds):
+    parcel, kinds = Parcel(table.spark, task), [kind.rstrip("]").partition("[")[::2] for kind in task.fields.values()]
+
+    def run(series: Sequence[pd.Series]) -> list[Any]:
+        return list(parcel.open()(receive(series), len(series[0])).values())
+
+    has_lists = any(most for _, most in kinds)
+    udf, results = (_arrow_udf if has_lists and hasattr(F, "arrow_udf") else _pandas_udf)(run, kinds)
+    # Unless it is marked so, a filter on a result would run the UDF twice.
+    scored = table.frame.select("*", udf.asNondeterministic()(*expressions).alias(_RESULT))
+    return scored.select("*", *(F.expr(result).alias(name) for result, name in zip(results, names))).drop(_RESULT)
+
+
+def _pandas_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]]:
+    """pyspark converts a list item by item, in Python. So each item crosses as a column, and the JVM joins them."""
+    flat: dict[str, str] = {}
+    results = []
+    for i, (kind, most) in enumerate(kinds):
         items = [f"f{i}_{place}" for place in range(int(most or 0))]
         flat |= {f"f{i}": "int" if most else kind} | dict.fromkeys(items, kind)
         own, joined = f"`{_RESULT}`.f{i}", ", ".join(f"`{_RESULT}`.{item}" for item in items)
-        results.append(F.expr(f"slice(array({joined}), 1, {own})" if most else own).alias(names[i]))
+        results.append(f"slice(array({joined}), 1, {own})" if most else own)
 
     def score(*series: pd.Series) -> pd.DataFrame:
-        columns = []
-        for values, (_, _, most) in zip(parcel.open()(receive(series), len(series[0])).values(), kinds):
+        columns: list[Any] = []
+        for values, (_, most) in zip(run(series), kinds):
             columns += _flattened(values, int(most)) if most else [values]
         return pd.DataFrame(dict(zip(flat, columns)), copy=False)
 
-    # Unless it is marked so, a filter on a result would run the UDF twice.
-    udf = F.pandas_udf(score, ddl(flat)).asNondeterministic()  # type: ignore[call-overload]
-    return table.frame.select("*", udf(*expressions).alias(_RESULT)).select("*", *results).drop(_RESULT)
+    return F.pandas_udf(score, ddl(flat)), results  # type: ignore[call-overload]
+
+
+def _arrow_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]]:
+    """From Spark 4.1, lists can cross as they are."""
+    fields = {f"f{i}": f"array<{kind}>" if most else kind for i, (kind, most) in enumerate(kinds)}
+    names = list(fields)
+
+    def score(*arrays: pa.Array) -> pa.Array:
+        out = run([array.to_pandas() for array in arrays])
+        columns = [one.as_arrow() if isinstance(one, Lists) else pa.array(one, from_pandas=True) for one in out]
+        return pa.StructArray.from_arrays(columns, names)
+
+    return F.arrow_udf(score, ddl(fields)), [f"`{_RESULT}`.{name}" for name in names]  # type: ignore[call-overload]
 
 
 def map_batches(table: Table, task: Task, **keep: Expression) -> DataFrame:
