@@ -26,7 +26,8 @@ def as_numbers(*frames, fill=False):
 
 
 def fit_mapie(train, calibration, estimator=None):
-    estimator = estimator or lightgbm.LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1)
+    if estimator is None:
+        estimator = lightgbm.LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1)
     return ConformalizedQuantileRegressor(estimator, confidence_level=0.9).fit(*train).conformalize(*calibration)
 
 

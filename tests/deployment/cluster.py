@@ -70,6 +70,25 @@ def standalone(folder, workers=2):
             process.wait(60)
 
 
+@contextmanager
+def connect_server(folder):
+    """Yields the URL of a Spark Connect server in a process of its own. A client waits for it to start."""
+    port = free_port()
+    conf = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
+    conf |= {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2"}
+    command = [SPARK / "bin/spark-submit", "--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"]
+    command += [word for key, value in conf.items() for word in ("--conf", f"{key}={value}")]
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+    environment = ENVIRONMENT | {"PYSPARK_PYTHON": sys.executable}
+    with (folder / "server.log").open("w") as log:
+        server = subprocess.Popen(command, env=environment, cwd=folder, stdout=log, stderr=log)
+    try:
+        yield f"sc://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+        server.wait(60)
+
+
 def submit(master, *arguments, cwd=ROOT):
     """The command in `docs/deployment.md`, bound to loopback."""
     command = [SPARK / "bin/spark-submit", "--master", master]

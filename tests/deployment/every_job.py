@@ -1,4 +1,4 @@
-"""Runs every job in one session: `every_job.py DATA OUT [connect PORT | kill]`."""
+"""Runs every job in one session: `every_job.py DATA OUT [connect URL | kill]`."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ from cqr_spark.spark import order_statistics
 from cqr_spark.spark.session import get_session
 
 
-def serverless(port):
+def serverless(url):
     """Spark Connect, with what Databricks serverless refuses refused."""
     from pyspark.sql.connect.conf import RuntimeConf
     from pyspark.sql.connect.dataframe import DataFrame
@@ -22,11 +22,7 @@ def serverless(port):
     def refuse(*_, **__):
         raise RuntimeError("[NOT_SUPPORTED_WITH_SERVERLESS]")
 
-    builder = SparkSession.builder.remote("local[2]").config("spark.ui.enabled", "false")
-    builder = builder.config("spark.connect.grpc.binding.address", "127.0.0.1").config(
-        "spark.sql.shuffle.partitions", "2"
-    )
-    spark = builder.config("spark.connect.grpc.binding.port", port).getOrCreate()
+    spark = SparkSession.builder.remote(url).getOrCreate()
     DataFrame.persist = DataFrame.cache = DataFrame.unpersist = RuntimeConf.set = refuse
     return spark
 

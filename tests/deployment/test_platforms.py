@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from cqr_spark import CQRModel
-from tests.deployment.cluster import BARE_PYTHON, ENVIRONMENT, free_port, run, standalone, submit
+from tests.deployment.cluster import BARE_PYTHON, ENVIRONMENT, connect_server, run, standalone, submit
 from tests.tables_for_tests import cells, houses, sales
 
 pytestmark = [pytest.mark.deployment, pytest.mark.filterwarnings("ignore:Variable names are not unique")]
@@ -47,8 +47,8 @@ def cluster(data, tmp_path_factory):
 @pytest.fixture(scope="module")
 def connect(data, tmp_path_factory):
     out = tmp_path_factory.mktemp("connect")
-    more = {"PYSPARK_PYTHON": sys.executable, "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"}
-    run([sys.executable, SCRIPT, data, out, "connect", free_port()], env=ENVIRONMENT | more, cwd=out)
+    with connect_server(out) as url:
+        run([sys.executable, SCRIPT, data, out, "connect", url], cwd=out)
     return out
 
 
