@@ -40,7 +40,9 @@ def count_windows(table: Table, scorer: Scorer, clusters: list[Clusters], s: Dri
     misses = pd.DataFrame({"window": 0.0, "series": 0, "group": 0, "n": 0, "missed": 0}, index=[])
     absent = [target for target in scorer.quantiles.targets if target not in table.header]
     if len(absent) < len(clusters):
-        labelled = Table(table.frame.withColumns({t: F.lit(None).cast("double") for t in absent}), table.time_zone)
+        labelled = Table(
+            table.frame.select("*", *(F.lit(None).cast("double").alias(t) for t in absent)), table.time_zone
+        )
         totals = [F.count(F.lit(1)).alias("n"), F.sum(F.abs("cqr_miss")).alias("missed")]
         counted = assessed(labelled, scorer, window=window).groupBy("window", "series", "group").agg(*totals)
         misses = collect(counted.limit(5_000_001))
