@@ -28,12 +28,15 @@ def test_examples_run(spark, tmp_path, monkeypatch, page):
         cells(500, seed).write_h5ad(f"{file}.h5ad")
     given_bands(300).rename(columns={"lo": "p05", "hi": "p95"}).to_parquet("predictions.parquet")
     history = sales(8, 50)
-    history.assign(y=history["y"].where(history["ds"] < pd.Timestamp("2024-02-13"))).to_parquet("sales.parquet")
+    history.assign(y=history["y"].where(history["ds"] < pd.Timestamp("2024-02-13"))).to_parquet(
+        "sales.parquet", coerce_timestamps="us"
+    )
 
     names, ran = {"spark": spark}, 0
     for language, code in EXAMPLES[page]:
         if language == "python":
-            exec(code, names)
+            # The JVM keeps the folder that it started in.
+            exec(re.sub(r'(read\.parquet|pipeline\.save)\("', rf'\1("{tmp_path}/', code), names)
         # Lines that start with make, pip or spark-submit are run by the deployment tests.
         lines = re.findall(r"^cqr-spark (.*)", code, re.MULTILINE)
         for line in lines:

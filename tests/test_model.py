@@ -108,5 +108,5 @@ def test_a_model_of_format_1_opens_whole_without_pyspark():
         print(CQRModel.load(sys.argv[1] + "/model").explain(rows).to_json(orient="records", double_precision=15))
     """
     found = subprocess.run([sys.executable, "-c", script, str(KEPT)], capture_output=True, text=True, check=True).stdout
-    expected = json.loads((KEPT / "expected.json").read_text())
-    assert json.loads(found) == [pytest.approx(row, rel=1e-9, abs=1e-9) for row in expected]
+    expected = pd.DataFrame(json.loads((KEPT / "expected.json").read_text()))
+    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(found)), expected, check_dtype=False, rtol=1e-9, atol=1e-9)

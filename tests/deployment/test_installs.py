@@ -15,6 +15,7 @@ def test_the_wheel_scores_without_pyspark_and_both_it_and_git_run_the_demo(tmp_p
     (wheel,) = tmp_path.glob("*.whl")
     run([BARE_PYTHON, "-m", "venv", tmp_path / "venv"])
     pip, python, command = (tmp_path / "venv/bin" / name for name in ("pip", "python", "cqr-spark"))
+    run([python, "-m", "pip", "install", "pip>=24.1"])  # Earlier ones refuse `name @ git+file:///`.
     run([pip, "install", "--no-compile", wheel])
     script = f"""if True:
         import importlib.util, pandas, cqr_spark
