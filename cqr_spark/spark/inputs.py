@@ -51,7 +51,7 @@ def as_spark(data: Any) -> DataFrame:
         if values.dtype == object and hasattr(next(iter(values.dropna()), None), "toArray"):
             values = values.map(lambda vector: vector.toArray(), na_action="ignore")
         try:
-            array = pa.chunked_array(pa.table({"v": pa.array(values, from_pandas=True)})["v"])
+            array = pa.array(values, from_pandas=True)
         except pa.ArrowException as error:
             raise CQRError(f"Column {name!r} mixes types ({error}). Give it one, with `astype`.") from None
         columns.append(array.cast(_spark_can_hold(array.type), safe=False))
