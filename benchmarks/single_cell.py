@@ -79,8 +79,8 @@ def studies(folder):
     )
 
 
-def files(folder):
-    """Each file, as it is, through the command."""
+def files(folder, *names):
+    """Each file, or those named, as it is, through the command."""
     second = folder / "openproblems_bmmc_cite_starter.output_mod2.h5ad"
     cases = {
         "citeseq_pbmc_bremsc.h5ad": ("protein:CD4 CD8a --calibrate-by cell_type", ""),
@@ -92,12 +92,13 @@ def files(folder):
         "openproblems_bmmc_cite_starter.output_rna.h5ad": ("protein:*", f"--proteins {second}"),
     }
     results = []
-    for name, (target, more) in cases.items():
+    for name in names or cases:
+        target, more = cases[name]
         with tempfile.TemporaryDirectory() as out:
             lines = {
                 "fit": f"--target {target} {more}",
                 "predict": f"--output {out}/p",
-                "evaluate": f"--output {out}/e {more}",
+                "evaluate": f"--output {out}/e {more if '--proteins' in more else ''}",
             }
             shared = f"--input {folder / name} --model {out}/m"
             results.append(
@@ -110,4 +111,4 @@ def files(folder):
 if __name__ == "__main__":
     warnings.filterwarnings("ignore", "Variable names are not unique")
     quick_session()
-    globals()[sys.argv[2]](Path(sys.argv[1], "single_cell"))
+    globals()[sys.argv[2]](Path(sys.argv[1], "single_cell"), *sys.argv[3:])

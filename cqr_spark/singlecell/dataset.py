@@ -69,6 +69,10 @@ class Dataset:
         var = self.file.var(self.layer)
         kinds = var["feature_types"].astype(str).str.lower() if "feature_types" in var else pd.Series("rna", var.index)
         proteins, genes = kinds.isin(_PROTEIN_TYPES).to_numpy(), kinds.isin(_GENE_TYPES).to_numpy()
+        if (
+            proteins.all()
+        ):  # With nothing else in the matrix, some proteins are predicted from the others, as genes are.
+            proteins = ~proteins
         return var.index.astype(str), genes if genes.any() else ~proteins, proteins
 
     @cached_property

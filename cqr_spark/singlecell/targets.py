@@ -66,4 +66,6 @@ def _find(asked: str, available: dict[str, list[str]]) -> Target:
             raise CQRError(f"{name!r} could be more than one thing. Say which, by writing one of {ways}.")
     names = [short_name(own) for kind in kinds for own in available[kind]]
     hint = suggestion(name, names) if names else "Set proteins to their obsm key, or to the file that holds them."
+    if not names and name in available["gene"]:
+        hint += f" For the column of that name in the file's own matrix, write {name!r} alone."
     raise CQRError(f"There is no {' or '.join(kinds).replace('obs', 'obs column')} named {name!r}. {hint}")

@@ -117,6 +117,15 @@ def test_missing_genes_and_normalised_data_are_not_taken_silently(fitted, caplog
         fitted.transform(data)
 
 
+def test_in_a_file_of_proteins_alone_each_is_predicted_from_the_others(spark):
+    data = cells(400)
+    data.var["feature_types"] = "ADT"
+    del data.obsm["protein_expression"]
+    assert set(CellCQR(target="G0", quantile_model=QUICK).fit(data).features.expression.genes) == set(GENES) - {"G0"}
+    with pytest.raises(CQRError, match="write 'G0' alone"):
+        CellCQR(target="protein:G0").fit(data)
+
+
 def test_targets_are_found_by_name_and_a_shared_name_says_how_to_choose():
     available = {"gene": ["CD4", "CD8A"], "protein": PROTEINS, "obs": ["age"]}
     with pytest.raises(CQRError, match="'gene:CD4', 'protein:CD4'"):
