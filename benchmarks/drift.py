@@ -44,7 +44,7 @@ def detection(calibration_rows, models, rng):
     runs = []
     for _ in range(models):
         model = CQR(**ESTIMATOR).fit(rows(calibration_rows, rng))
-        for _ in range(10):
+        for _ in range(5):
             steady = rows(10_000, rng)
             noisy, moved = (
                 alarms(model, pd.concat([steady[:9000], last]))
@@ -87,6 +87,6 @@ def reweighting(rng):
 if __name__ == "__main__":
     quick_session()
     rng = np.random.default_rng(0)
-    show([detection(n, 15, rng) for n in (300, 3_000)])
+    show([detection(n, 40, rng) for n in (300, 3_000)])
     show([{"long-run coverage when recalibrated": ""} | adaptation(rng)])
     show([{"coverage under a shift of x0": ""} | reweighting(rng)])

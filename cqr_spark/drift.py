@@ -19,7 +19,10 @@ from cqr_spark.scorer import Scorer
 COLUMNS = ["check", "window", "target", "alpha", "group", "n", "observed", "expected", "p_value", "alarm"]
 _LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005}
 """On a huge table everything is significant. An alarm also needs a difference that could matter."""
-_OVERFIT = 2.0
+# Centroids were fitted to the calibration rows, which therefore lie nearer to them, and spread over them more evenly,
+# than new rows do. Both allowances were set by simulation, with 1 to 40 features and 100 to 3,000 calibration rows.
+_FAR_ROWS_PER_CLUSTER = 0.25
+_MORE_VARIANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ def drift_tests(counts: WindowCounts, scorer: Scorer, localisations: list[Locali
         target, localisation = scorer.quantiles.targets[t], localisations[t]
         totals = own.groupby("window", as_index=False)[["n", "far", "unseen"]].sum()
         sampled = localisation.clusters.sampled + 1
-        far = np.floor(FAR_SHARE * sampled) + 1
+        far = np.floor(FAR_SHARE * sampled + _FAR_ROWS_PER_CLUSTER * len(localisation.clusters)) + 1
         parts.append(_cluster_shift(own, localisation).assign(target=target))
         parts.append(_excess("far rows", totals, "far", far, sampled).assign(target=target))
         if t == 0 and len(scorer.groups):
@@ -90,8 +93,7 @@ def _coverage(misses: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
 def _cluster_shift(counts: pd.DataFrame, localisation: Localisation) -> pd.DataFrame:
     """Tests each cluster for too many rows. `observed` is the share of rows that would have to change cluster."""
     before = localisation.sizes * localisation.weights
-    # Centroids were fitted to the calibration rows, which therefore spread over them more evenly than new rows do.
-    trust = 1 / (1 + _OVERFIT * min(1.0, localisation.clusters.sampled / before.sum()))
+    trust = 1 / (1 + _MORE_VARIANCE * min(1.0, localisation.clusters.sampled / before.sum()))
     counts = counts.assign(rows=counts["n"], n=counts.groupby("window")["n"].transform("sum"))
     tested = _excess("", counts, "rows", trust * before[counts["cluster"]] + 1, trust * before.sum() + 1)
     tested["moved"] = np.maximum(tested["observed"] - before[counts["cluster"]] / before.sum(), 0)
