@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cqr_spark.conformal.intervals import Rule
+from cqr_spark.conformal.ranks import tail_share
 from cqr_spark.conformal.thresholds import require_rows
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.features import choose_features
@@ -93,8 +94,7 @@ class CQR:
         else:
             summary["unlabelled_calibration_rows"] = census.report(labels, rule, "calibration table")
 
-        tail = [alpha if s.tails in ("upper", "lower") else alpha / 2 for alpha in s.alphas]
-        levels = [level for share in tail for level in (share, 1 - share)]
+        levels = [level for alpha in s.alphas for share in [tail_share(alpha, s.tails)] for level in (share, 1 - share)]
         x, unit = encoder.encode(inputs, len(rows)), rows["unit"].to_numpy(float)
         del inputs
         training = Training(spec.model_dump(), s.targets, x, y, unit, list(encoder.categories), levels, s.seed)

@@ -177,6 +177,10 @@ class Assess:
         }
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        return {name: values for name, values in self.with_bounds(inputs, rows).items() if name in self.fields}
+
+    def with_bounds(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        """The fields, and the model's own `lower` and `upper`."""
         quantiles, rule = self.scorer.quantiles, self.scorer.quantiles.rule
         raw = quantiles.raw_band(quantiles.encoder.encode(inputs, rows), inputs)
         band, group = rule.tidy(raw), self.scorer.groups.numbers(inputs, rows)
@@ -196,6 +200,8 @@ class Assess:
             "group": group[row].astype(np.int32),
             "y": label,
             "prediction": rule.prediction(band, *bounds[0])[row, target],
+            "lower": bounds[0][0][kept],
+            "upper": bounds[0][1][kept],
             "crossed": (raw[..., 0] > raw[..., 2])[kept],
             "collapsed": (bounds[0][0] == bounds[0][1])[kept],
         }

@@ -19,6 +19,11 @@ def rows_needed(alpha: float | Fraction) -> int:
     return math.ceil(1 / exact(alpha)) - 1
 
 
+def tail_share(alpha: float, tails: str) -> float:
+    """The share of rows meant to lie beyond each finite bound."""
+    return alpha if tails in ("upper", "lower") else alpha / 2
+
+
 def level_label(alpha: float) -> str:
     """The coverage as it appears in column names: 0.025 gives ``97_5``."""
     return f"{float(100 * (1 - exact(alpha))):.10g}".replace(".", "_")

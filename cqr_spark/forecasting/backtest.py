@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cqr_spark.conformal.metrics import interval_score
+from cqr_spark.conformal.ranks import tail_share
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.history import History, series_id, value
 from cqr_spark.results import Result
@@ -109,7 +110,7 @@ def _until(whole: History, steps: int) -> History:
 def _judged(forecasts: DataFrame, fitted: "FittedForecaster", bounds: list[tuple[str, str]], tails: str) -> DataFrame:
     y, methods = F.col("y"), []
     for alpha, (lower, upper) in zip(fitted.model.alphas, bounds):
-        z = NormalDist().inv_cdf(1 - (alpha if tails in ("upper", "lower") else alpha / 2))
+        z = NormalDist().inv_cdf(1 - tail_share(alpha, tails))
         reach = z * F.coalesce("in_sample_rms", F.lit(0.0)) * F.sqrt("seasons_ahead")
         down, up = (F.lit(np.inf) if tails == other else reach for other in ("upper", "lower"))
         naive = fitted.limits.clip(F.col("naive") - down), fitted.limits.clip(F.col("naive") + up)

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from cqr_spark.blobs import saved
 from cqr_spark.conformal.intervals import Rule
-from cqr_spark.conformal.ranks import conformal_rank
+from cqr_spark.conformal.ranks import conformal_rank, tail_share
 from cqr_spark.forecasting.history import History
 from cqr_spark.model import CQRModel
 from cqr_spark.spark.inputs import col
@@ -43,7 +43,7 @@ class Limits:
 
 def pooled_quantiles(history: History, rule: Rule) -> np.ndarray:
     n = history.summary["observed"]
-    tails = [alpha if rule.tails in ("upper", "lower") else alpha / 2 for alpha in rule.alphas]
+    tails = [tail_share(alpha, rule.tails) for alpha in rule.alphas]
     ranks = [k for tail in tails for top in [min(conformal_rank(n, tail), n)] for k in (n + 1 - top, (n + 1) // 2, top)]
     wanted = pd.DataFrame({"series": range(len(ranks)), "n": n, "k": ranks})
     found = order_statistics(history.rows.select("y"), [F.col("y")] * len(ranks), wanted).reshape(-1, 3)

@@ -24,14 +24,10 @@ def _along(model: "CQRModel", rows: pd.DataFrame, feature: str | None, t: int, l
     if not isinstance(rows, pd.DataFrame):
         raise CQRError("Figures take a pandas frame. From Spark, give a sample: `df.limit(3000).toPandas()`.")
     task, header = Assess(model.scorer.only(t)), header_of(rows)
-    out = pd.DataFrame(task(read_inputs(rows, header, task.columns, model.scorer.quantiles.time_zone), len(rows)))
+    inputs = read_inputs(rows, header, task.columns, model.scorer.quantiles.time_zone)
+    out = pd.DataFrame(task.with_bounds(inputs, len(rows)))
     out = out[out["series"] == level]
-    labelled = rows.iloc[out["row"]]
-    scored = model.transform(labelled, prefix="cqr_spark ")
-    out = out.assign(
-        **{b: scored["cqr_spark " + model.scorer.name(b, t, level)].to_numpy() for b in ("lower", "upper")}
-    )
-    x = out["prediction"] if feature is None else labelled[header.find(feature)].to_numpy()
+    x = out["prediction"] if feature is None else rows[header.find(feature)].to_numpy()[out["row"]]
     return out.assign(x=x).dropna(subset="x").sort_values("x")
 
 
