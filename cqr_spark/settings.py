@@ -11,6 +11,8 @@ from cqr_spark.limits import check_limit
 from cqr_spark.quantile_models.specs import LocationScale, QuantileModel
 from cqr_spark.validation import Checked, Names, as_list
 
+Tails = Literal["symmetric", "asymmetric", "upper", "lower"]
+
 
 class IntervalSettings(Checked):
     """What kind of interval is wanted, and how it is learnt and explained."""
@@ -19,7 +21,7 @@ class IntervalSettings(Checked):
     conformity_score: Literal["cqr", "cqr_scaled", "absolute"] = Field(
         "cqr", description="Move the band's edges by a constant, by a share of its width, or use a fixed width."
     )
-    tails: Literal["symmetric", "asymmetric", "upper", "lower"] = Field(
+    tails: Tails = Field(
         "symmetric", description="One threshold for both sides, one for each at alpha/2, or a single bound."
     )
     floor: float | dict[str, float] | None = Field(None, description="Least possible target; or a mapping by target.")

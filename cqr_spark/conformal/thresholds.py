@@ -86,7 +86,7 @@ def require_rows(rule: Rule, targets: list[str], rows: np.ndarray, way_out: str 
     needed = rows_needed(rule.side_alpha(alpha))
     for target, have in zip(targets, rows):
         if have < needed:
-            tails = " with asymmetric tails" if rule.tails == "asymmetric" else ""
+            tails = " with tails='asymmetric' (symmetric needs half as many)" if rule.tails == "asymmetric" else ""
             raise CQRError(
                 f"Too few calibration rows: {target!r} has {have:,}, and alpha={alpha}{tails} needs at least "
                 f"{needed:,}. {way_out}"

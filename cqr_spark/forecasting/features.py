@@ -12,9 +12,10 @@ LAGS = 8
 FEATURES = [
     *(f"lag_{k}" for k in range(1, LAGS + 1)),
     *["lag_mean", "lag_median", "lag_least", "lag_most", "lag_with_drift", "lag_with_growth", "lag_mean_with_drift"],
-    *["last", "level", "long_level", "zero"],
+    *["last", "level", "long_level", "zero", "weekly", "weekly_shifted", "lag_with_last_weeks_change"],
     *["change_last", "change_before", "change_recent", "change_season", "change_long", "change_over_seven"],
     *["lag_spread", "lag_change", "recent_change_size", "long_change_size", "step_size", "anchor_error"],
+    *["weekly_shift", "weekly_shift_last", "weekly_error", "weekly_weight"],
     *["zero_share", "since_non_zero", "observed", "seasons_ahead", "seasonal_weight", "drift_weight"],
 ]
 FRAME = ["anchor", "scale", "naive"]
@@ -70,11 +71,42 @@ def _anchor_weights(y: np.ndarray, origin: int, season: int, cycle: int) -> tupl
 
 
 @kernel()
+def _weekly(y: np.ndarray, i: int, week: int) -> float:
+    """The mean at step `i` and at the same time of the two weeks before. With no week, NaN."""
+    total, count = 0.0, 0
+    for back in range(3 if week else 0):
+        value = _at(y, i - back * week)
+        if not np.isnan(value):
+            total, count = total + value, count + 1
+    return total / count if count else np.nan
+
+
+@kernel()
+def _weekly_fit(y: np.ndarray, origin: int, week: int, rival: float) -> tuple[float, float, float]:
+    """How earlier weeks foretold the last: their weight against the day before, their error, and the last day's bias.
+
+    `rival` is the error of the best other anchor.
+    """
+    own, daily, count, bias, recent = 0.0, 0.0, 0, 0.0, 0
+    for i in range(max(origin - week + 1, week), origin + 1):
+        miss, change = y[i] - _weekly(y, i - week, week), y[i] - y[i - week // 7]
+        if not np.isnan(miss + change):
+            own, daily, count = own + abs(miss), daily + abs(change), count + 1
+            if i > origin - week // 7:
+                bias, recent = bias + miss, recent + 1
+    if not count:
+        return 0.0, np.nan, np.nan
+    own, best = own / count, min(daily / count, _either(rival, np.inf))
+    return 1 / (1 + (own / best) ** 4) if best > 0 else 0.0, own, bias / recent if recent else np.nan
+
+
+@kernel()
 def build_features(y: np.ndarray, origins: np.ndarray, horizons: np.ndarray, season: int) -> np.ndarray:
     """``[row, FEATURES + FRAME]``. `y` has a place for every step, with NaN for gaps, and a value at each origin."""
     out = np.empty((len(origins), _COUNT + 3))
     cycle = season * ((season + 7) // season if season < 4 else 1)  # Whole seasons, and enough steps to average.
     long = max(3 * cycle, min(20 * cycle, 1000))
+    week = 7 * season if season % 24 == 0 else 0  # Such a season is a day.
     lags = np.empty(LAGS)
     for r in range(len(origins)):
         o, row = origins[r], out[r]
@@ -100,6 +132,9 @@ def build_features(y: np.ndarray, origins: np.ndarray, horizons: np.ndarray, sea
             )
             recent_size, before = _mean(y, o, cycle, season, True), _mean(y, o - season, cycle, 0, False)
             seasonal_weight, drift_weight, error = _anchor_weights(y, o, season, cycle)
+            weekly_weight, weekly_error, weekly_shift = _weekly_fit(y, o, week, error)
+            if weekly_error < scale:
+                scale -= 0.8 * weekly_weight * (scale - weekly_error)
             zeros, observed, quiet = 0, 0, -1
             for i in range(o, max(o - 4 * cycle, -1), -1):
                 observed, zeros = observed + (not np.isnan(y[i])), zeros + (y[i] == 0)
@@ -113,6 +148,9 @@ def build_features(y: np.ndarray, origins: np.ndarray, horizons: np.ndarray, sea
         mean = known.mean() if len(known) else np.nan
         drifted = naive + ahead * _either(changes[3], 0.0)
         anchor = seasonal_weight * naive + drift_weight * drifted + (1 - seasonal_weight - drift_weight) * level
+        a_week_back = o + horizons[r] - (ahead + 6) // 7 * week
+        weekly = _weekly(y, a_week_back, week)
+        anchor += _either(weekly_weight * (weekly - anchor), 0.0)
 
         row[:LAGS] = lags
         row[LAGS : LAGS + 4] = np.nan
@@ -121,7 +159,19 @@ def build_features(y: np.ndarray, origins: np.ndarray, horizons: np.ndarray, sea
         grown = naive * min(max(level / before, 0.25), 4.0) if level > 0 and before > 0 else np.nan
         rebased = mean + level - _mean(y, o, len(known) * season, 0, False)
         at = LAGS + 4
-        for value in (drifted, grown, rebased, y[o], level, long_level, 0.0):
+        as_last_week = naive + _at(y, a_week_back) - _at(y, a_week_back - ahead * season) if week else np.nan
+        for value in (
+            drifted,
+            grown,
+            rebased,
+            y[o],
+            level,
+            long_level,
+            0.0,
+            weekly,
+            weekly + weekly_shift,
+            as_last_week,
+        ):
             row[at], at = value, at + 1
         row[:at] -= anchor
         for value in changes:
@@ -129,7 +179,10 @@ def build_features(y: np.ndarray, origins: np.ndarray, horizons: np.ndarray, sea
         spread = known.std() if len(known) > 1 else np.nan
         for value in (spread, _mean(lags, 4, 4, 1, True), recent_size, long_size, step_size, error):
             row[at], at = value, at + 1
+        for value in (weekly_shift, y[o] - _weekly(y, o - week, week), weekly_error):
+            row[at], at = value, at + 1
         row[:at] /= scale
+        row[at], at = weekly_weight, at + 1
         quiet_share = (quiet if quiet >= 0 else observed) / cycle
         for value in (zeros / observed, quiet_share, observed / cycle, float(ahead), seasonal_weight, drift_weight):
             row[at], at = value, at + 1

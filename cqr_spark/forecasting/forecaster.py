@@ -126,7 +126,7 @@ class FittedForecaster:
                 return replace(self, model=self.model.recalibrate(rows, **settings))
 
     def monitor(self, history: Any, **settings: Any) -> Drift:
-        """Test the latest forecast of each series whose whole horizon has since been observed."""
+        """Test the forecasts of each series' last value, from every horizon."""
         with plain_errors():
             read = self.read(history)
             _ = read.summary
@@ -184,6 +184,8 @@ class FittedForecaster:
     def _forecast(self, data: Any, future: Any, task: Task) -> Any:
         with plain_errors():
             rows, columns = self.scored(self.read(data), future, task)
+            keys = [*list(columns.values())[: len(self._s.series_col)], "horizon"]
+            rows = rows.repartition("series").sortWithinPartitions(*keys)
             out = rows.select(*(values.alias(name) for name, values in columns.items()))
             if not isinstance(data, pd.DataFrame):
                 return out

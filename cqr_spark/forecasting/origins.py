@@ -12,7 +12,7 @@ _WANTED_PER_HORIZON = 500
 class Origins:
     horizon: int
     calibration: int
-    """The latest origins whose whole horizon is observed. Training targets end at the first of them."""
+    """The last steps, which calibrate each horizon. Training targets end at the first origin that they have."""
     calibration_rate: float = 1.0
     training_rate: float = 0.0
     seed: int = 0
@@ -21,14 +21,14 @@ class Origins:
         """Origins, horizons, and whether each calibrates. Both ends of each pair have a value."""
         rng = np.random.default_rng([self.seed, series % 2**64])
         first = first_calibration_origin(len(y), self.horizon, self.calibration)
-        late = np.arange(first, max(len(y) - self.horizon, min(first + self.calibration, len(y) - 1)))
+        late = np.arange(first, len(y) - 1)
         late = late[rng.random(len(late)) < self.calibration_rate]
         pairs = first * self.horizon
         drawn = np.sort(rng.choice(pairs, rng.binomial(pairs, self.training_rate), replace=False, shuffle=False))
         every = (late[:, None] * self.horizon + np.arange(self.horizon)).ravel()
         origins, steps = np.divmod(np.concatenate([drawn, every]), self.horizon)
         calibrates, targets = origins >= first, origins + steps + 1
-        kept = targets <= np.where(calibrates, len(y) - 1, first)
+        kept = np.where(calibrates, (len(y) - self.calibration <= targets) & (targets < len(y)), targets <= first)
         kept[kept] = ~np.isnan(y[origins[kept]] + y[targets[kept]])
         return origins[kept], steps[kept] + 1, calibrates[kept]
 
@@ -43,10 +43,11 @@ def plan_origins(
 ) -> Origins:
     """For `series` series that together span `steps` steps.
 
-    A whole season of origins puts every part of the season at every horizon. Few series need more, to have enough rows.
+    A whole season of origins puts every part of the season at every horizon. Far horizons need more, since
+    their errors last longer, and so do few series, to have enough rows.
     """
     length = steps / series
-    count = asked or int(max(min(max(season, 12, _WANTED_PER_HORIZON / series), 0.2 * length), 1))
+    count = asked or int(max(min(max(season, horizon, 12, _WANTED_PER_HORIZON / series), 0.2 * length), 1))
     training = series * first_calibration_origin(int(length), horizon, count) * horizon
     calibration_rate = min(max(_CALIBRATION_ROWS / horizon, 2_000) / (series * count), 1.0)
     return Origins(horizon, count, calibration_rate, min(training_rows / max(training, 1), 1.0), seed)

@@ -3,8 +3,16 @@
 from pydantic import Field, PositiveInt, model_validator
 
 from cqr_spark.quantile_models.specs import LightGBMQuantiles, Precomputed, Pretrained, QuantileModel
-from cqr_spark.settings import IntervalSettings
+from cqr_spark.settings import IntervalSettings, Tails
 from cqr_spark.validation import Names
+
+_BOOSTERS = {
+    "n_estimators": 300,
+    "learning_rate": 0.07,
+    "num_leaves": 24,
+    "min_data_in_leaf": 200,
+    "feature_fraction": 0.4,
+}
 
 
 class ForecastSettings(IntervalSettings):
@@ -19,14 +27,15 @@ class ForecastSettings(IntervalSettings):
     static: Names = Field([], description="Columns that describe a whole series.")
     known: Names = Field([], description="Columns whose future values are known, such as a price.")
     quantile_model: QuantileModel = Field(
-        default_factory=lambda: LightGBMQuantiles(params={"n_estimators": 150, "min_data_in_leaf": 200}),
+        default_factory=lambda: LightGBMQuantiles(params=_BOOSTERS),
         description="By default, quantile boosters with large leaves, which did best in backtests.",
     )
+    tails: Tails = Field("asymmetric", description="As for tables. By default each tail is calibrated on its own.")
     floor: float | None = Field(None, description="Least possible value. By default 0, if the history is never below.")
     ceiling: float | None = Field(None, description="Greatest possible value.")
     integer: bool | None = Field(None, description="Round the bounds. By default, if the history is whole numbers.")  # type: ignore[assignment]
     calibration_origins: PositiveInt | None = Field(
-        None, description="Latest origins of each series that calibrate. By default, a season's and at least 12."
+        None, description="Latest origins that calibrate each horizon. By default, the season, the horizon or 12."
     )
     training_rows: int = Field(300_000, ge=100, description="About how many (series, origin, horizon) rows train.")
 

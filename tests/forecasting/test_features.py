@@ -11,10 +11,10 @@ from cqr_spark.forecasting.origins import Origins
 @pytest.mark.parametrize("season", [1, 4, 24])
 def test_values_after_an_origin_change_nothing_computed_for_it(season):
     rng = np.random.default_rng(season)
-    y = np.where(rng.random(300) < 0.15, np.nan, rng.poisson(2, 300) * 1.5)
-    horizons = np.arange(1, 50)
+    y = np.where(rng.random(600) < 0.15, np.nan, rng.poisson(2, 600) * 1.5)
+    horizons = np.arange(1, 200)
     for origin in np.flatnonzero(~np.isnan(y))[::7]:
-        origins, changed = np.full(49, origin), np.append(y[: origin + 1], rng.normal(size=99) * 1e6)
+        origins, changed = np.full(199, origin), np.append(y[: origin + 1], rng.normal(size=199) * 1e6)
         expected = build_features(y[: origin + 1], origins, horizons, season)
         np.testing.assert_array_equal(build_features(changed, origins, horizons, season), expected)
         assert np.isfinite(expected[:, -3:]).all() and (expected[:, -2] > 0).all()
@@ -28,9 +28,17 @@ def test_a_gap_is_a_gap_and_not_a_shifted_lag():
     np.testing.assert_allclose(lags, [38**2, np.nan, 30**2])
 
 
+def test_hourly_values_that_repeat_each_week_are_anchored_on_earlier_weeks():
+    y = np.tile(np.random.default_rng(0).normal(size=168), 7)
+    horizons = np.arange(1, 200)
+    anchors = build_features(y[:700], np.full(199, 699), horizons, 24)[:, -3]
+    np.testing.assert_allclose(anchors, y[699 + horizons])
+
+
 def test_training_targets_end_before_calibration_starts():
     origins, horizons, calibrates = Origins(6, 12, training_rate=0.5).draw(np.ones(100), series=-3)
-    assert sorted(set(origins[calibrates])) == list(range(82, 94)) and calibrates.sum() == 72
+    pairs = set(zip((origins + horizons)[calibrates], horizons[calibrates]))
+    assert pairs == {(target, h) for target in range(88, 100) for h in range(1, 7)} and calibrates.sum() == 72
     assert (origins + horizons)[~calibrates].max() <= 82 and (~calibrates).sum() == pytest.approx(240, abs=45)
 
 
