@@ -9,7 +9,7 @@ from tests.tables_for_tests import QUICK, houses
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ.update(OMP_NUM_THREADS="1", SPARK_LOCAL_IP="127.0.0.1")
     session = get_session(
         SMALL_JOB
         | {

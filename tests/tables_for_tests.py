@@ -56,3 +56,9 @@ def cells(n=700, seed=0):
     data.obsm["protein_expression"] = pd.DataFrame(rng.poisson(levels), obs.index, PROTEINS)
     data.obsm["X_pca"] = np.eye(3)[kind] + rng.normal(0, 0.1, (n, 3))
     return data
+
+
+def written(data, path):
+    with anndata.settings.override(allow_write_nullable_strings=True):  # As text is under pandas 3.
+        data.write_h5ad(path)
+    return str(path)

@@ -11,7 +11,7 @@ import pytest
 from cqr_spark.cli.arguments import parse
 from cqr_spark.cli.main import main
 from cqr_spark.cli.reference import reference
-from tests.tables_for_tests import cells, given_bands, houses, sales
+from tests.tables_for_tests import cells, given_bands, houses, sales, written
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -25,7 +25,7 @@ def test_examples_run(spark, tmp_path, monkeypatch, page):
     shutil.copytree(ROOT / "conf", "conf")
     for seed, (table, file) in enumerate([("houses", "pbmc"), ("new_houses", "new")]):
         houses(900, seed).eval("price = price + 30").to_parquet(f"{table}.parquet")
-        cells(500, seed).write_h5ad(f"{file}.h5ad")
+        written(cells(500, seed), f"{file}.h5ad")
     given_bands(300).rename(columns={"lo": "p05", "hi": "p95"}).to_parquet("predictions.parquet")
     history = sales(8, 50)
     history.assign(y=history["y"].where(history["ds"] < pd.Timestamp("2024-02-13"))).to_parquet(

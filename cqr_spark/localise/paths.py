@@ -88,7 +88,7 @@ def weighted_quantiles(
             before += weights[j, cluster[i]] * count[i]
         needed[j] = ratio[0] * (_weighted(weights, j, sizes, pool[j]) + unit) + ratio[1] * before
     # The binary searches advance together, so that the processor can overlap their waits for memory.
-    for _ in range(int(math.log2(max(left.max(), 1))) + 1 if len(pool) else 0):
+    for _ in range(int(np.log2(max(left.max(), 1))) + 1 if len(pool) else 0):
         for j in range(len(pool)):
             half = left[j] >> 1
             low[j] += half * (_weighted(weights, j, running, low[j] + half) * ratio[1] < needed[j])

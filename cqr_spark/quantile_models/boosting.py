@@ -26,6 +26,10 @@ def overridden(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in ours.items() if not _ConfigAliases.get(name) & set(theirs)} | theirs
 
 
+def _without(name: str, params: dict[str, Any]) -> dict[str, Any]:
+    return {own: value for own, value in params.items() if own not in _ConfigAliases.get(name)}
+
+
 @dataclass(frozen=True)
 class Trainer:
     categorical: list[int]
@@ -33,20 +37,24 @@ class Trainer:
     threads: int
 
     def train(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray) -> bytes:
-        params = self._complete(params)
-        return _text(lightgbm.train(params, self._dataset(params, x, y, None)), -1)
+        """Nothing is held out, so nothing stops early."""
+        params, rounds = self._complete(_without("early_stopping_round", params))
+        return _text(lightgbm.train(params, self._dataset(params, x, y, None), rounds), -1)
 
     def cross_train(
         self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, folds: Folds, weight: np.ndarray | None = None
     ) -> list[bytes]:
         """One booster for each fold, all stopped at the round that is best over the held-out rows."""
-        params = self._complete(params)
-        result = lightgbm.cv(params, self._dataset(params, x, y, weight), folds=folds, return_cvbooster=True)
+        params, rounds = self._complete(params)
+        result = lightgbm.cv(params, self._dataset(params, x, y, weight), rounds, folds=folds, return_cvbooster=True)
         together: Any = result["cvbooster"]
         return [_text(booster, together.best_iteration) for booster in together.boosters]
 
-    def _complete(self, params: dict[str, Any]) -> dict[str, Any]:
-        return overridden(_FIXED | {"seed": self.seed, "num_threads": self.threads}, params)
+    def _complete(self, params: dict[str, Any]) -> tuple[dict[str, Any], int]:
+        """The parameters, and apart from them the rounds: older versions warn when they find those inside."""
+        params = overridden(_FIXED | {"seed": self.seed, "num_threads": self.threads, "num_iterations": 100}, params)
+        rounds = [value for name, value in params.items() if name in _ConfigAliases.get("num_iterations")]
+        return _without("num_iterations", params), rounds[-1]
 
     def _dataset(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, weight: Any) -> lightgbm.Dataset:
         return lightgbm.Dataset(x.T, y, weight=weight, categorical_feature=self.categorical, params=params)

@@ -117,7 +117,7 @@ def _centre_members(n: int) -> list[tuple[dict[str, Any], float]]:
 
 
 def _refit(trainer: Trainer, params: dict[str, Any], by_fold: list[bytes], x: np.ndarray, t: np.ndarray) -> list[bytes]:
-    params = params | {"early_stopping_round": 0, "num_iterations": round(1.1 * by_fold[0].count(b"\nTree="))}
+    params = overridden(params, {"num_iterations": round(1.1 * by_fold[0].count(b"\nTree="))})
     jobs = [partial(Trainer.train, params=params | {"seed": trainer.seed ^ i}, x=x, y=t) for i in range(2)]
     return _together(trainer, jobs, True)
 

@@ -25,7 +25,8 @@ def write_h5ad(file: Any, results: DataFrame, key: str, output: str) -> None:
         raise CQRError(f"The file already has obsm[{key!r}], which the results would replace. Set prefix.")
     names = [name for name in results.columns if name != NUMBER]
     step = max(_VALUES_AT_ONCE // file.cells, 1)
-    with replacing(absolute(output)) as copy, kept(results) as rows:
+    pandas_3_text = anndata.settings.override(allow_write_nullable_strings=True)
+    with replacing(absolute(output)) as copy, kept(results) as rows, pandas_3_text:
         _copy(file, copy)
         with h5py.File(copy, "r+") as out:
             group = out.require_group("obsm").create_group(key)

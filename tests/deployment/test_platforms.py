@@ -10,7 +10,7 @@ import pytest
 
 from cqr_spark import CQRModel
 from tests.deployment.cluster import BARE_PYTHON, ENVIRONMENT, connect_server, run, standalone, submit
-from tests.tables_for_tests import cells, houses, sales
+from tests.tables_for_tests import cells, houses, sales, written
 
 pytestmark = [pytest.mark.deployment, pytest.mark.filterwarnings("ignore:Variable names are not unique")]
 SCRIPT = Path(__file__).with_name("every_job.py")
@@ -22,7 +22,7 @@ def data(tmp_path_factory):
     houses(700).to_csv(folder / "train.csv", index=False)
     houses(25_000, seed=1).to_parquet(folder / "new.parquet", row_group_size=5000)
     sales(30, 60).astype({"ds": "datetime64[us]"}).to_parquet(folder / "sales.parquet")
-    cells(20_500).write_h5ad(folder / "cells.h5ad")
+    written(cells(20_500), folder / "cells.h5ad")
     return folder
 
 

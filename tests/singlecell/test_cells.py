@@ -13,15 +13,10 @@ from cqr_spark.cli.main import main
 from cqr_spark.singlecell import CellCQR, CellModel, read_cells
 from cqr_spark.singlecell.targets import find_targets
 from cqr_spark.spark.exchange import collect
-from tests.tables_for_tests import GENES, PROTEINS, QUICK, cells
+from tests.tables_for_tests import GENES, PROTEINS, QUICK, cells, written
 
 pytestmark = pytest.mark.filterwarnings("ignore:Variable names are not unique")
 BOUNDS = ["CD4_lower", "CD4_upper", "G0_lower", "G0_upper"]
-
-
-def written(data, path):
-    data.write_h5ad(path)
-    return str(path)
 
 
 @pytest.fixture(scope="module")
