@@ -184,7 +184,7 @@ class FittedForecaster:
     def _forecast(self, data: Any, future: Any, task: Task) -> Any:
         with plain_errors():
             rows, columns = self.scored(self.read(data), future, task)
-            keys = [*list(columns.values())[: len(self._s.series_col)], "horizon"]
+            keys = [*list(columns.values())[: len(self._s.series_col)], F.col("horizon")]
             rows = rows.repartition("series").sortWithinPartitions(*keys)
             out = rows.select(*(values.alias(name) for name, values in columns.items()))
             if not isinstance(data, pd.DataFrame):
