@@ -53,7 +53,7 @@ def peers(history, horizon, season, level):
     lags = sorted({1, 2, 3, *(season * k for k in range(1, 8 if season == 24 else 3))})
     transforms = [Differences([season])] * (season == 24) + [LocalStandardScaler()]
     model = MLForecast({"m": lightgbm.LGBMRegressor(verbose=-1)}, 1, lags=lags, target_transforms=transforms)
-    windows = 3 if len(history) / history["unique_id"].nunique() < 60 else 5
+    windows = 3 if history.groupby("unique_id").size().min() <= 60 else 5
     model.fit(history, prediction_intervals=PredictionIntervals(windows, horizon), dropna=False)
     return found | {"mlforecast LightGBM": bounds(model.predict(horizon, level=[level]), "m")}
 

@@ -104,7 +104,7 @@ def _until(whole: History, steps: int) -> History:
     columns = [
         F.when(past, value(table, s)).alias(name) if name == target else col(name) for name in table.frame.columns
     ]
-    return History(Table(joined.select(*columns)), s, whole.frequency)
+    return History(Table(joined.select(*columns), table.time_zone), s, whole.frequency)
 
 
 def _judged(forecasts: DataFrame, fitted: "FittedForecaster", bounds: list[tuple[str, str]], tails: str) -> DataFrame:

@@ -1,17 +1,30 @@
 """Times as positions, and positions as times, in Spark expressions."""
 
+import datetime
+from typing import Any
+
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column as Expression
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.frequency import DAY, SECOND, Frequency
+from cqr_spark.quantile_models.pandas_inputs import header_of
 from cqr_spark.spark.exchange import collect
 from cqr_spark.spark.inputs import Table, col
 from cqr_spark.spark.splits import time_of
 
 _SERIES, _ROWS = 50, 100_000
+
+
+def own_time_zone(data: Any, name: str) -> str | None:
+    """A pandas column can say whose days it counts. A Spark column cannot, and they are the session's."""
+    if not isinstance(data, pd.DataFrame):
+        return None
+    times = data[header_of(data).find(name, "time_col")]
+    return pa.array(times[:0]).type.tz if isinstance(times.dtype, pd.DatetimeTZDtype) else None
 
 
 class Clock:
@@ -46,19 +59,22 @@ class Clock:
             weekday = F.pmod(day + 3, F.lit(7))
             return F.when(weekday < 5, F.floor((day + 3) / 7) * 5 + weekday)
         if frequency.unit == "month":
-            return (F.year(self.time) * 12 + F.month(self.time) - 1).cast("long")
+            date = F.date_from_unix_date(day.cast("int"))
+            return (F.year(date) * 12 + F.month(date) - 1).cast("long")
         return self._instant
 
     def later(self, frequency: Frequency, time: Expression, position: Expression, steps: Expression) -> Expression:
         """`steps` after `time`, whose position is `position`, in the column's own type."""
         units = steps.cast("long") * frequency.every
+        zoned, zone = isinstance(self.type, T.TimestampType), F.lit(self._table.time_zone)
         if frequency.unit == "number":
-            moved = time + units
-        elif frequency.unit == "microsecond" and isinstance(self.type, T.TimestampType):
-            moved = F.timestamp_micros(position + units)
-        elif frequency.unit == "microsecond":
-            moved = time + F.make_dt_interval(secs=units.cast("decimal(18, 0)") / SECOND)
-        elif frequency.unit == "month":
+            return (time + units).cast(self.type)
+        if frequency.unit == "microsecond":
+            return F.timestamp_micros(position + units) if zoned else (time + _lasting(units)).cast(self.type)
+        if zoned:
+            epoch = F.lit(datetime.date(1970, 1, 1)).cast("timestamp_ntz")
+            time = epoch + _lasting(F.unix_micros(F.from_utc_timestamp(time, zone)))
+        if frequency.unit == "month":
             moved = time + F.make_interval(months=units.cast("int"))
             if frequency.month_end:
                 moved = moved + F.make_interval(days=F.datediff(F.last_day(moved), moved))
@@ -67,4 +83,11 @@ class Clock:
                 F.floor((position + units) / 5) - F.floor(position / 5) if frequency.unit == "business_day" else 0
             )
             moved = time + F.make_interval(days=(units + 2 * weekends).cast("int"))
+        if zoned:
+            parts = (F.extract(F.lit(part), moved) for part in ("year", "month", "day", "hour", "minute", "second"))
+            return F.make_timestamp(*parts, zone)  # type: ignore[call-overload]
         return moved.cast(self.type)
+
+
+def _lasting(microseconds: Expression) -> Expression:
+    return F.make_dt_interval(secs=microseconds.cast("decimal(18, 0)") / SECOND)

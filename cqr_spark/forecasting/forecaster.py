@@ -14,10 +14,11 @@ from pyspark.sql import functions as F
 
 from cqr_spark import store
 from cqr_spark.blobs import saved
+from cqr_spark.drift import drift_tests
 from cqr_spark.errors import CQRError
 from cqr_spark.estimator import CQR
 from cqr_spark.forecasting.backtest import Backtest, run_backtest
-from cqr_spark.forecasting.clock import Clock
+from cqr_spark.forecasting.clock import Clock, own_time_zone
 from cqr_spark.forecasting.frequency import Frequency, choose_frequency, find_season
 from cqr_spark.forecasting.history import History, known_values, series_id, value
 from cqr_spark.forecasting.origins import Origins, plan_origins
@@ -26,9 +27,10 @@ from cqr_spark.forecasting.rows import LABEL, build_rows, feature_names, with_co
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.model import CQRModel
 from cqr_spark.results import Drift
-from cqr_spark.settings import IntervalSettings
+from cqr_spark.settings import DriftSettings, IntervalSettings
 from cqr_spark.spark.exchange import collect, kept
 from cqr_spark.spark.inputs import Table, as_spark
+from cqr_spark.spark.monitoring import count_windows
 from cqr_spark.spark.session import plain_errors
 from cqr_spark.tasks import Task
 
@@ -64,7 +66,8 @@ class Forecaster:
             return run_backtest(whole, windows, fit)
 
     def _read(self, data: Any) -> tuple[History, int]:
-        s, table = self.settings, Table(as_spark(data))
+        s = self.settings
+        table = Table(as_spark(data), own_time_zone(data, s.time_col))
         clock = Clock(table, s.time_col)
         sample = clock.sample(series_id(table, s), value(table, s))
         frequency = choose_frequency(s.frequency, sample, clock.is_time)
@@ -89,7 +92,10 @@ class Forecaster:
                 raise CQRError(f"The series are too short to learn from: the longest spans {summary['longest']} steps.")
             model = estimator.fit(training, calibration=calibration)
         pooled = pooled_quantiles(history, model.scorer.quantiles.rule)
-        return FittedForecaster(s.model_dump(), history.frequency, season, Limits.of(history), pooled, model)
+        # Were the count chosen again, recalibrating on fewer series would reach back into what trained.
+        settings = s.model_dump() | {"calibration_origins": origins.calibration}
+        time = history.frequency, history.table.time_zone, season
+        return FittedForecaster(settings, *time, Limits.of(history), pooled, model)
 
 
 @saved("forecaster")
@@ -99,6 +105,7 @@ class FittedForecaster:
 
     settings: dict[str, Any]
     frequency: Frequency
+    time_zone: str
     season: int
     limits: Limits
     pooled: np.ndarray
@@ -119,6 +126,8 @@ class FittedForecaster:
 
     def recalibrate(self, history: Any, **settings: Any) -> "FittedForecaster":
         """Calibrate again on the latest origins of `history`, without training."""
+        if "match" in settings:
+            raise CQRError("A forecaster has no unlabelled rows to match. Recalibrate it on the newer history itself.")
         with plain_errors():
             read = self.read(history)
             origins = replace(_plan(read, self.season), training_rate=0.0)
@@ -126,13 +135,21 @@ class FittedForecaster:
                 return replace(self, model=self.model.recalibrate(rows, **settings))
 
     def monitor(self, history: Any, **settings: Any) -> Drift:
-        """Test the forecasts of each series' last value, from every horizon."""
+        """Test the coverage of each series' last value, from every horizon.
+
+        Its features are not tested: they are all from one part of the season, and calibration's from every part.
+        """
+        if {"time_col", "window"} & set(settings):
+            raise CQRError("A forecaster is monitored horizon by horizon. Leave out time_col and window.")
+        # One series' steps miss together, so each horizon is a window of its own.
+        s = DriftSettings(**settings, time_col="horizon", window=1)
         with plain_errors():
             read = self.read(history)
             _ = read.summary
             with kept(_labelled_rows(read, self.season, Origins(self._s.horizon, 1))) as rows:
-                # One series' steps miss together, so each horizon is tested on its own.
-                return self.model.monitor(rows, **settings | {"time_col": "horizon", "window": 1})
+                counts = count_windows(Table(rows), self.model.scorer, [self.model.localisations[0].clusters], s)
+        tests = drift_tests(replace(counts, inputs=counts.inputs[:0]), self.model.scorer, [], s.false_alarm)
+        return Drift(self.model, tests, s.false_alarm)
 
     def save(self, path: store.Location, *, overwrite: bool = False) -> None:
         store.save(path, "FittedForecaster", {"model": self}, overwrite)
@@ -149,9 +166,9 @@ class FittedForecaster:
         return self.model._repr_html_()
 
     def read(self, history: Any) -> History:
-        return History(Table(as_spark(history)), self._s, self.frequency)
+        return History(Table(as_spark(history), self.time_zone), self._s, self.frequency)
 
-    def scored(self, history: History, future: Any, task: Task) -> tuple[DataFrame, dict[str, Expression]]:
+    def scored(self, history: History, future: Table | None, task: Task) -> tuple[DataFrame, dict[str, Expression]]:
         """A row for each series and horizon, and the expressions over it that give the output's columns."""
         s, every = self._s, self.frequency.every
         if s.known and future is None and not history.summary["with_future"]:
@@ -183,7 +200,11 @@ class FittedForecaster:
 
     def _forecast(self, data: Any, future: Any, task: Task) -> Any:
         with plain_errors():
-            rows, columns = self.scored(self.read(data), future, task)
+            history = self.read(data)
+            if future is not None:
+                future = history.alike(as_spark(future))
+                history = history.with_series_of(future)
+            rows, columns = self.scored(history, future, task)
             keys = [*list(columns.values())[: len(self._s.series_col)], F.col("horizon")]
             rows = rows.repartition("series").sortWithinPartitions(*keys)
             out = rows.select(*(values.alias(name) for name, values in columns.items()))
@@ -206,13 +227,13 @@ def _plan(history: History, season: int) -> Origins:
     return replace(plan, training_rate=min(plan.training_rate / math.pow(density, 2), 1.0))
 
 
-def _known(history: History, future: Any = None) -> DataFrame | None:
+def _known(history: History, future: Table | None = None) -> DataFrame | None:
     if not history.s.known:
         return None
     known = known_values(history.table, history.s, history.frequency)
     if future is None:
         return known
-    ahead = known_values(Table(as_spark(future)), history.s, history.frequency)
+    ahead = known_values(future, history.s, history.frequency)
     if not ahead.groupBy("series", "position").count().where("count > 1").isEmpty():
         raise CQRError("`future` has several rows for one series and time. Keep one of each.")
     return ahead.unionByName(known.join(ahead, ["series", "position"], "left_anti"))

@@ -68,6 +68,12 @@ def choose_frequency(given: int | str | None, sample: pd.DataFrame, is_time: boo
             raise CQRError(f"For this time_col, frequency must be {choices}, and got {given!r}.")
         return Frequency(unit, every * int(count or 1), month_end and unit == "month")
 
+    if not is_time and _are_dates(sample["wall"]):
+        raise CQRError(
+            f"The times are numbers that look like dates, such as {sample['wall'].iloc[0]}, and would be counted past "
+            "each month's end. Turn them into dates; or, if they are plain numbers, set frequency to their step."
+        )
+
     def steady(values: pd.Series) -> bool:
         return bool((values.groupby(sample["series"]).nunique() == 1).all())
 
@@ -81,10 +87,17 @@ def choose_frequency(given: int | str | None, sample: pd.DataFrame, is_time: boo
     every = int(np.gcd.reduce(gaps)) if len(gaps) else 0
     # A step of one unit is plain even where most are missing, as in sales that are listed only when they happen.
     if not every or np.mean(gaps == every) < (0.02 if every == 1 and unit != "microsecond" else 0.2):
-        raise CQRError("The times have no plain frequency. Put them on a regular grid, or set frequency.")
+        zone = " If they are days of another time zone, set spark.sql.session.timeZone to it." * is_time
+        raise CQRError(f"The times have no plain frequency. Put them on a regular grid, or set frequency.{zone}")
     if dates is not None and (unit, every) == ("day", 1) and dates.dt.weekday.max() < 5 and np.sum(gaps >= 3) >= 2:
         unit = "business_day"
     return Frequency(unit, every, month_end and unit == "month")
+
+
+def _are_dates(numbers: pd.Series) -> bool:
+    """As in 20240131 or 202401."""
+    days = numbers.where(numbers > 999_999, numbers * 100 + 1)
+    return bool((days.between(1800e4, 2200e4) & (days // 100 % 100).between(1, 12) & (days % 100).between(1, 31)).all())
 
 
 def find_season(sample: pd.DataFrame, every: int) -> int:

@@ -1,6 +1,6 @@
 """A long table, checked and summarised series by series."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -103,6 +103,25 @@ class History:
                     f"The history has {self.s.target!r} = {worst:g}, beyond {limit}={given:g}. Change that limit."
                 )
         return found
+
+    def alike(self, future: DataFrame) -> Table:
+        """`future`, with the series' keys in this table's types, so that 7.0 there is 7 here."""
+        header = Table(future).header
+        keys = {header.find(name, "series_col"): self.table.types[name] for name in self.keys.values()}
+        columns = [col(name).cast(keys[name]).alias(name) if name in keys else col(name) for name in future.columns]
+        return Table(future.select(*columns), self.table.time_zone)
+
+    def with_series_of(self, future: Table) -> "History":
+        """With the series that `future` alone has, as rows with no value yet."""
+        table, ours = self.table, self.rows.select(F.col("series").alias("cqr_spark series"))
+        new = future.frame.join(ours.distinct(), series_id(future, self.s) == F.col("cqr_spark series"), "left_anti")
+        shared = [name for name in (*self.s.series_col, self.s.time_col, *self.s.static) if name in future.header]
+        names = {table.header.find(name): future.header.find(name) for name in shared}
+        columns = [
+            (col(names[name]) if name in names else F.lit(None)).cast(kind).alias(name)
+            for name, kind in table.types.items()
+        ]
+        return replace(self, table=table.over(table.frame.union(new.select(*columns))))
 
     def _fault(self, series: int) -> CQRError:
         rows = self.rows.where(F.col("series") == series)

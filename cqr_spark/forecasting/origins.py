@@ -43,11 +43,12 @@ def plan_origins(
 ) -> Origins:
     """For `series` series that together span `steps` steps.
 
-    A whole season of origins puts every part of the season at every horizon. Far horizons need more, since
+    Whole seasons of origins put every part of the season at every horizon. Far horizons need more, since
     their errors last longer, and so do few series, to have enough rows.
     """
     length = steps / series
-    count = asked or int(max(min(max(season, horizon, 12, _WANTED_PER_HORIZON / series), 0.2 * length), 1))
+    seasons = np.ceil(max(horizon, 12, _WANTED_PER_HORIZON / series) / season)
+    count = asked or int(max(min(seasons * season, 0.2 * length), 1))
     training = series * first_calibration_origin(int(length), horizon, count) * horizon
     calibration_rate = min(max(_CALIBRATION_ROWS / horizon, 2_000) / (series * count), 1.0)
     return Origins(horizon, count, calibration_rate, min(training_rows / max(training, 1), 1.0), seed)

@@ -35,7 +35,7 @@ class ForecastSettings(IntervalSettings):
     ceiling: float | None = Field(None, description="Greatest possible value.")
     integer: bool | None = Field(None, description="Round the bounds. By default, if the history is whole numbers.")  # type: ignore[assignment]
     calibration_origins: PositiveInt | None = Field(
-        None, description="Latest origins that calibrate each horizon. By default, the season, the horizon or 12."
+        None, description="Latest origins that calibrate each horizon. By default, whole seasons; 12 or more."
     )
     training_rows: int = Field(300_000, ge=100, description="About how many (series, origin, horizon) rows train.")
 

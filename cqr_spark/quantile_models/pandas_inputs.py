@@ -10,7 +10,7 @@ from cqr_spark.quantile_models.columns import Column, Header, Inputs, Text
 
 _INFERRED = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
-    **dict.fromkeys(["date", "datetime", "datetime64"], "time"),
+    **dict.fromkeys(["date", "datetime", "datetime64", "period"], "time"),
     **dict.fromkeys(["string", "mixed-integer", "mixed"], "text"),
 }
 
@@ -61,7 +61,7 @@ def _kind(values: pd.Series) -> str:
 
 
 def _seconds(values: pd.Series, time_zone: str) -> np.ndarray:
-    times = pd.to_datetime(values)
+    times = values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else pd.to_datetime(values)
     if times.dt.tz is not None:
         times = times.dt.tz_convert(time_zone).dt.tz_localize(None)
     microseconds = times.to_numpy().astype("datetime64[us]")

@@ -50,6 +50,8 @@ def as_spark(data: Any) -> DataFrame:
         values = data.iloc[:, i]
         if values.dtype == object and hasattr(next(iter(values.dropna()), None), "toArray"):
             values = values.map(lambda vector: vector.toArray(), na_action="ignore")
+        if isinstance(values.dtype, pd.PeriodDtype):
+            values = values.dt.to_timestamp()
         try:
             array = pa.array(values, from_pandas=True)
         except pa.ArrowException as error:

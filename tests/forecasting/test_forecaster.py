@@ -68,6 +68,29 @@ def test_odd_series_get_an_answer_and_a_status(fitted):
     assert out["reducible_90"].isna().tolist() == (out["status"] == "new").tolist()
 
 
+def test_a_series_that_only_the_future_has_is_new(fitted):
+    rows = sales(3)
+    future = rows[rows["ds"] > CUT].astype({"id": float})
+    out = fitted.predict(rows[(rows["ds"] <= CUT) & (rows["id"] < 2)], future=future)
+    assert out["status"][::3].tolist() == ["ok", "ok", "new"] and out["ds"].nunique() == 3
+
+
+def test_monitor_alarms_at_a_jump_and_not_at_a_weekend(fitted):
+    rows = until(sales(), pd.Timestamp("2024-03-23"))
+    assert not fitted.monitor(rows).drifted
+    assert fitted.monitor(rows.assign(y=rows["y"] * (1 + (rows["ds"] == "2024-03-23")))).drifted
+
+
+def test_periods_and_another_zones_days_come_back_as_they_were_given(spark):
+    rows = sales(20, 68).drop(columns=["promo", "shop"])  # New York's clocks change on the second day ahead.
+    for convert in (lambda ds: ds.dt.tz_localize("America/New_York"), lambda ds: ds.dt.to_period("D")):
+        history = rows.assign(ds=convert(rows["ds"]))
+        out = Forecaster(**SETTINGS).fit(history).predict(history)
+        assert out["ds"][:3].tolist() == convert(pd.Series(pd.date_range("2024-03-09", periods=3))).tolist()
+    with pytest.raises(CQRError, match="look like dates, such as 20240101"):
+        Forecaster(**SETTINGS).fit(rows.assign(ds=rows["ds"].dt.strftime("%Y%m%d").astype(int)))
+
+
 def test_bad_histories_name_the_series(fitted):
     rows = until(sales(3), CUT)
     with pytest.raises(CQRError, match="Series 1 has 2 rows for the time 2024-01-11"):
@@ -101,8 +124,7 @@ def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monk
         "h.csv", index=False
     )
     line = "forecast --input h.csv --time-col t --target y --horizon 4 --tails upper --model m"
-    line += " --output f.csv --quantile-model"
-    main([*line.split(), "{kind: lightgbm, n_estimators: 40}"])
+    main([*line.split(), "--output", "f.csv"])
     out = pd.read_csv("f.csv")
     assert out["t"].tolist() == [15000, 15005, 15010, 15015] and (out["lower"] == -np.inf).all()
     assert out["upper"].tolist() == pytest.approx([10.3, 10.3, 10.3, 1.3], abs=1.2)
