@@ -47,6 +47,6 @@ def _copy(file: Any, to: Path) -> None:
     if isinstance(file, H5ad):
         shutil.copyfile(file.path, to)
     elif isinstance(file, InMemory):
-        file.data.copy().write_h5ad(to)
+        file.data.to_memory(copy=True).write_h5ad(to)
     else:
         anndata.AnnData(file.matrix("X", slice(None)), file.obs(slice(None)), file.var("X")).write_h5ad(to)

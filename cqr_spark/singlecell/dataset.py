@@ -88,7 +88,7 @@ class Dataset:
         if self.second is not None:
             return self.second._for_cells(self.file.obs(rows).index, rows)
         if self.protein_key is not None:
-            return self.file.obsm(self.protein_key, rows).rename(columns=str)
+            return self.file.obsm(self.protein_key, rows).select_dtypes("number").rename(columns=str)
         names, _, is_protein = self._columns
         if not is_protein.any():
             return pd.DataFrame()

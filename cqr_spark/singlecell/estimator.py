@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 from pyspark.sql import Column as Condition
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from cqr_spark import store
 from cqr_spark.blobs import saved
@@ -36,6 +36,7 @@ from cqr_spark.validation import as_list
 log = logging.getLogger("cqr_spark")
 Source = FileCells | TableCells
 _USUAL_SLICES = re.compile(r"cell[ _.]?type.*|sample([ _.]?id)?|donor([ _.]?id)?|batch", re.IGNORECASE)
+_OF_PROTEINS = re.compile("protein|adt|antibod|cite|totalvi|multivi|wnn|mofa|apca", re.IGNORECASE)
 
 
 def read_cells(data: Any, **where: Any) -> DataFrame:
@@ -80,8 +81,8 @@ class CellCQR:
                 *(s.features or []),
             ]
             labels = {"target": [target.label for target in targets], "features": names}
-            estimator = CQR(**self._given | self._limits(source, targets, holds) | labels)
             with features.kept(source) as rows:
+                estimator = CQR(**self._given | self._limits(rows, targets, holds) | labels)
                 if calibrates is not None:
                     return CellModel(features, estimator.fit(rows.where(~calibrates), rows.where(calibrates)))
                 with features.kept(open_source(calibration, own, remembered)) as others:
@@ -100,10 +101,12 @@ class CellCQR:
     def _learn(self, source: Source, training: Table, targets: list[Target], holds: str) -> Expression | None:
         own, genes = self.cell_settings, {target.name for target in targets if target.kind == "gene"}
         if own.embedding:
-            if genes and not own.embedding_excludes_targets:
+            has_proteins = own.embedding == source.remember.get("proteins") or _OF_PROTEINS.search(own.embedding)
+            inside = genes | {target.label for target in targets if target.kind == "protein" and has_proteins}
+            if inside and not own.embedding_excludes_targets:
                 raise CQRError(
-                    f"The embedding {own.embedding!r} was probably made from {listing(sorted(genes))} too, which would "
-                    "leak the target into its features. Leave embedding out; or, if it was not, "
+                    f"The embedding {own.embedding!r} was probably made from {listing(sorted(inside))} too, which "
+                    "would leak the target into its features. Leave embedding out; or, if it was not, "
                     "set embedding_excludes_targets."
                 )
             return None
@@ -119,14 +122,13 @@ class CellCQR:
         log.info(f"Learning expression features on {sample.shape[0]:,} training cells")
         return learn_expression(sample, source.genes, genes, holds, own.n_genes, own.n_components, self.settings.seed)
 
-    def _limits(self, source: Source, targets: list[Target], holds: str) -> dict[str, Any]:
+    def _limits(self, rows: DataFrame, targets: list[Target], holds: str) -> dict[str, Any]:
         """Counts get a floor of 0 and whole-number bounds, unless told otherwise."""
-        measured = np.nan_to_num(source.protein_head.to_numpy(float))
-        kinds = {"gene": holds, "protein": what_it_holds(measured), "obs": "scaled"}
-        usual: dict[str, Any] = {
-            "floor": {target.label: 0.0 for target in targets if kinds[target.kind] == "counts"},
-            "integer": {target.label: kinds[target.kind] == "counts" for target in targets},
-        }
+        counts = {target.label: target.kind == "gene" and holds == "counts" for target in targets}
+        if proteins := [target.label for target in targets if target.kind == "protein"]:
+            values = rows.select(F.explode(F.array(*map(col, proteins))).alias("y"))
+            counts |= dict.fromkeys(proteins, values.where("NOT isnan(y) AND (y < 0 OR y % 1 != 0)").isEmpty())
+        usual: dict[str, Any] = {"floor": {label: 0.0 for label in counts if counts[label]}, "integer": counts}
         return {k: v | self._given.get(k, {}) for k, v in usual.items() if isinstance(self._given.get(k, {}), dict)}
 
 

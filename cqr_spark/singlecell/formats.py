@@ -20,7 +20,7 @@ _BLOCK_VALUES = 8_000_000
 
 
 class InMemory:
-    """An AnnData object. Matrix Market folders, and .h5ad files from before anndata 0.7, become one."""
+    """An AnnData object, backed or not. Matrix Market folders and .h5ad files older than anndata 0.7 become one."""
 
     path: str | None = None
 
@@ -79,7 +79,7 @@ class _Hdf5:
     @cached_property
     def file(self) -> Any:
         try:
-            return h5py.File(self.path, "r", locking=False)
+            return _open(self.path)
         except FileNotFoundError:
             raise CQRError(f"Executors cannot see {self.path}. Put it on a file system that they share.") from None
 
@@ -166,18 +166,14 @@ class TenX(_Hdf5):
 def open_cells(data: Any) -> Any:
     """An AnnData object, an .h5ad or 10x .h5 file, or a Matrix Market folder."""
     if isinstance(data, anndata.AnnData):
-        return (
-            H5ad(str(data.filename))
-            if data.isbacked and not data.is_view
-            else InMemory(data.to_memory() if data.isbacked else data)
-        )
+        return InMemory(data.to_memory() if data.isbacked and data.is_view else data)
     path = Path(data).expanduser().resolve()
     if not path.exists():
         raise CQRError(f"There is no file or folder {str(data)!r}. Single-cell files need an ordinary path.")
     if path.is_dir() or ".mtx" in path.suffixes:
         return InMemory(_read_mtx(path if path.is_dir() else path.parent))
     try:
-        with h5py.File(path, "r", locking=False) as file:
+        with _open(str(path)) as file:
             obs = type(file.get("obs"))
     except OSError:
         raise CQRError(f"{path} is not a whole HDF5 file. Save it again as .h5ad.") from None
@@ -188,6 +184,14 @@ def open_cells(data: Any) -> Any:
         if obs is h5py.Dataset
         else TenX(str(path))
     )
+
+
+def _open(path: str) -> Any:
+    """Without a lock, which shared file systems refuse. HDF5 insists on one if this process holds one already."""
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError:
+        return h5py.File(path, "r")
 
 
 def _read_mtx(folder: Path) -> Any:

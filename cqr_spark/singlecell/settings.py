@@ -25,7 +25,7 @@ class CellSettings(CellInput):
 
     embedding: str | None = Field(None, description="An obsm key, such as X_pca, to use in place of expression.")
     embedding_excludes_targets: bool = Field(
-        False, description="Confirm that the embedding was made without the target genes."
+        False, description="Confirm that the embedding was made without the targets."
     )
     holds: Literal["counts", "linear", "log", "scaled"] | None = Field(
         None, description="What the matrix holds; only counts are normalised. By default, detected."

@@ -54,6 +54,27 @@ def test_a_target_gene_does_not_leak_into_its_features(fitted, expected):
     pd.testing.assert_frame_equal(collect(fitted.transform(data))[BOUNDS], expected[BOUNDS])
     with pytest.raises(CQRError, match="leak"):
         CellCQR(target="G0", embedding="X_pca").fit(data)
+    with pytest.raises(CQRError, match="leak"):
+        CellCQR(target="protein:CD4", embedding="protein_expression").fit(data)
+
+
+def test_proteins_are_counts_only_if_every_label_is(spark):
+    data = cells(900)
+    levels = np.log1p(data.obsm["protein_expression"]) - 3
+    levels[:600] = np.nan
+    data.obsm["protein_expression"] = levels.assign(note="text")
+    lower = collect(CellCQR(target="CD8a", quantile_model=QUICK).fit(data).transform(data))["CD8a_lower"]
+    assert lower.min() < 0 and (lower % 1 != 0).all()
+
+
+def test_a_backed_file_is_read_with_its_changes(fitted, expected, tmp_path):
+    path = written(cells(seed=1), tmp_path / "new.h5ad")
+    backed = anndata.read_h5ad(path, backed="r")
+    backed.obs["donor"] = -1
+    pd.testing.assert_frame_equal(collect(fitted.transform(backed)), expected.assign(donor=-1))
+    pd.testing.assert_frame_equal(collect(fitted.transform(path)), expected)
+    fitted.annotate(backed, tmp_path / "out.h5ad")
+    assert anndata.read_h5ad(tmp_path / "out.h5ad").obsm["cqr"]["G0_upper"].tolist() == expected["G0_upper"].tolist()
 
 
 @pytest.mark.parametrize("form", ["shuffled genes", "dense", "csc", "layer", "raw"])
