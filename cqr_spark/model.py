@@ -33,7 +33,7 @@ class CQRModel:
     settings: dict[str, Any]
     """What it was fitted with."""
     summary: dict[str, Any]
-    """Counts of the rows used and left out."""
+    """Counts of the rows used and left out, and how the command read them."""
     scorer: Scorer
     localisations: list[Localisation]
     adaptive_alphas: np.ndarray | None = field(default=None)
@@ -122,7 +122,7 @@ class CQRModel:
 
         s, table = RecalibrationSettings(**settings), self._table(data)
         kept: dict[str, Any] = {
-            key: self.summary[key] for key in ("training_rows", "columns_left_out") if key in self.summary
+            key: self.summary[key] for key in ("training_rows", "columns_left_out", "csv") if key in self.summary
         }
         settings = self.settings | ({} if s.calibrate_by is None else {"calibrate_by": s.calibrate_by})
         with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings was said at fit.

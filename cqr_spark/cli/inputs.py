@@ -1,7 +1,8 @@
 """Opening what a job reads: its model, and its tables or single-cell files."""
 
+from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cqr_spark.cli import options
 from cqr_spark.paths import is_ordinary
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from cqr_spark.tables.csv_table import Wanted
 
 _HOMES = {"CQRModel": "model", "CellModel": "singlecell", "FittedForecaster": "forecasting"}
+UsesModel = TypeVar("UsesModel", bound=options.UsesModel)
 
 
 def part_of(job: Checked, settings: type[Checked]) -> dict[str, Any]:
@@ -28,6 +30,18 @@ def load_model(location: str) -> Any:
     kind = saved.kind if saved.kind in _HOMES else "CQRModel"
     getattr(import_module(f"cqr_spark.{_HOMES[kind]}"), kind)
     return saved.part("model", kind)
+
+
+def remembering_csv(model: Any, job: options.Reads) -> Any:
+    """The model, with the settings that say what a CSV's values mean. Later files must be read in the same way."""
+    if hasattr(model, "model"):
+        return replace(model, model=remembering_csv(model.model, job))
+    return replace(model, summary=model.summary | {"csv": {"na_values": job.na_values, "drop_units": job.drop_units}})
+
+
+def as_at_fit(job: UsesModel, model: Any) -> UsesModel:
+    remembered = {"na_values": [], "drop_units": []} | getattr(model, "model", model).summary.get("csv", {})
+    return job.model_copy(update={name: [*values, *getattr(job, name)] for name, values in remembered.items()})
 
 
 def is_cell_file(location: str) -> bool:

@@ -10,10 +10,13 @@ from pyspark.sql import SparkSession
 from cqr_spark import store
 from cqr_spark.cli import options
 from cqr_spark.cli.inputs import (
+    UsesModel,
+    as_at_fit,
     is_cell_file,
     load_model,
     part_of,
     read,
+    remembering_csv,
     wanted_to_fit,
     wanted_to_forecast,
     wanted_to_use,
@@ -44,7 +47,7 @@ def fit(spark: SparkSession, job: options.Fit) -> str:
         raise CQRError(f"{listing(given)} is for single-cell input. Give an .h5ad or 10x file, or set counts_col.")
     wanted = wanted_to_fit(job)
     with _read_once(read(spark, job, job.input, wanted), job.input) as data:
-        model = estimator.fit(data, read(spark, job, job.calibration, wanted))
+        model = remembering_csv(estimator.fit(data, read(spark, job, job.calibration, wanted)), job)
     model.save(job.model, overwrite=job.overwrite)
     _track(job, model=model)
     return _describe(model, job.model)
@@ -59,7 +62,7 @@ def explain(spark: SparkSession, job: options.Explain) -> str:
 
 
 def _score(spark: SparkSession, job: options.Predict, method: str, settings: dict[str, Any]) -> str:
-    model = _load(job)
+    model, job = _load(job)
     wanted, as_h5ad = wanted_to_use(model, labelled=False), format_of(job.output) == "h5ad" and _is_for_cells(model)
     if not as_h5ad:
         check_output(spark, job.output, job.overwrite)
@@ -91,7 +94,7 @@ def _score(spark: SparkSession, job: options.Predict, method: str, settings: dic
 
 def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
     _check_tracking(job)
-    model = _load(job)
+    model, job = _load(job)
     if not hasattr(model, "evaluate"):
         raise CQRError("A forecaster is judged by a backtest. Run `forecast` with --backtest.")
     if job.min_coverage is not None:
@@ -111,7 +114,7 @@ def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
 
 def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
     store.check_destination(job.output, job.overwrite)
-    model = _load(job)
+    model, job = _load(job)
     settings = part_of(job, RecalibrationSettings) | _cells(model, job)
     if job.match:
         settings["match"] = read(spark, job, job.match, wanted_to_use(model, labelled=False))
@@ -122,7 +125,7 @@ def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
 
 
 def monitor(spark: SparkSession, job: options.Monitor) -> str:
-    model = _load(job)
+    model, job = _load(job)
     log.info("Testing for drift")
     with _read_once(read(spark, job, job.input, wanted_to_use(model, True, job.time_col)), job.input) as data:
         drift = model.monitor(data, **part_of(job, DriftSettings), **_cells(model, job))
@@ -145,7 +148,7 @@ def forecast(spark: SparkSession, job: options.Forecast) -> str:
     forecaster, wanted, lines = Forecaster(**part_of(job, ForecastSettings)), wanted_to_forecast(dict(job)), []
     with _read_once(read(spark, job, job.input, wanted), job.input) as history:
         future = read(spark, job, job.future, wanted)
-        fitted = forecaster.fit(history)
+        fitted = remembering_csv(forecaster.fit(history), job)
         if job.model:
             fitted.save(job.model, overwrite=job.overwrite)
             lines.append(f"Saved the forecaster to {job.model}.")
@@ -163,11 +166,11 @@ def _is_for_cells(model: Any) -> bool:
     return type(model).__name__ == "CellModel"
 
 
-def _load(job: options.UsesModel) -> Any:
+def _load(job: UsesModel) -> tuple[Any, UsesModel]:
     model = load_model(job.model)
     if is_cell_file(job.input) and not _is_for_cells(model):
         raise CQRError(f"{job.input!r} is a single-cell file, and the model was fitted on a table. Give a table.")
-    return model
+    return model, as_at_fit(job, model)
 
 
 def _cells(model: Any, job: options.UsesModel) -> dict[str, Any]:

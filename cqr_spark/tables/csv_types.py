@@ -16,6 +16,7 @@ from cqr_spark.tables.settings import CsvSettings
 
 log = logging.getLogger("cqr_spark")
 _DATES = ("instant", "ymd", "dmy", "mdy")
+_SHORT_ISO = r"^\d\d-(0[1-9]|1[0-2])-([0-2]\d|3[01])\b"
 _MANY_VALUES = 20
 """With fewer, `4 cylinders` is as good a category as a number."""
 
@@ -51,21 +52,19 @@ class Evidence:
             return parsed
 
         parsed = {key: read(key, READINGS[key]) for key in ("integer", ".", ",")}
-        point = parsed["."]
-        if point is not None and not point.null_count:
+        whole = [found for found in (parsed["."], parsed[","]) if found is not None and not found.null_count]
+        if whole:
             self.counts["code"] += len(values) - csv_values.codes(values).null_count
-            least, rest = pc.min(point).as_py(), point.filter(pc.less(point, 0))
-            if (
-                least <= -9
-                and least % 1 == 0
-                and len(rest) > max(len(values) / 100, 5)
-                and pc.max(rest).as_py() == least
-            ):
-                note("sentinel", pc.equal(point, least))
+            least, negative = pc.min(whole[0]).as_py(), whole[0].filter(pc.less(whole[0], 0))
+            if len(negative) and pc.max(negative).as_py() == least and least % 1 == 0 and least <= -99:
+                self.counts["sentinel"] += len(negative)
+                self.examples["sentinel"] = [file, f"{least:.0f}"]
+            self.counts["negative"] += len(negative)
         else:
             parsed |= {key: read(key, READINGS[key]) for key in ("boolean", *_DATES)}
             read("units", lambda own: READINGS["."](pc.replace_substring(csv_values.without_units(own), ",", "")))
             self.counts["varied"] += pc.count_distinct(values).as_py() > _MANY_VALUES
+            self.counts["yy-mm-dd"] += pc.sum(pc.match_substring_regex(values, _SHORT_ISO)).as_py()
             self.counts["clock"] += pc.any(pc.match_substring(values, ":")).as_py()
         for first, second in ((".", ","), ("dmy", "mdy")):
             if parsed.get(first) is not None and parsed.get(second) is not None:
@@ -73,6 +72,11 @@ class Evidence:
 
     def takes_all(self, reading: str) -> bool:
         return self.counts[reading] == self.counts["present"] > 0
+
+    @property
+    def has_sentinel(self) -> bool:
+        """Whether one far negative number, such as -999, is the only one, and is common."""
+        return self.counts["negative"] == self.counts["sentinel"] > max(self.counts["present"] / 100, 5)
 
 
 @dataclass(frozen=True)
@@ -108,13 +112,17 @@ def decide_types(evidence: dict[str, Evidence], wanted: dict[str, str | None], s
             key, what = doubt
             file, value = found.examples[key]
             raise CQRError(f"In {file}, column {name!r} " + what.format(value=repr(value), name=repr(name)))
-        if wanted[name] == "text" and (found.counts["words"] or reading not in ("integer", ".", ",", "boolean", "ymd")):
-            reading = None
-        if reading and wanted[name] and "sentinel" in found.examples:
-            value = found.examples["sentinel"][1]
-            log.warning(
-                f"The only negative value in {name!r} is {value}. If it means missing, set na_values to {value}."
+        if wanted[name] == "text" and (found.counts["words"] or reading not in ("integer", ",", "boolean", "ymd")):
+            reading = None  # As ids, 1.1 and 1.10 differ.
+        if reading and wanted[name] in ("any", "number") and found.has_sentinel:
+            file, value = found.examples["sentinel"]
+            words = (
+                f"In {file}, column {name!r} often has {value}, and nothing else below 0. If that means missing, "
+                f"set na_values to {value}."
             )
+            if "na_values" not in s.model_fields_set:
+                raise CQRError(f"{words} If it is a number like any other, set na_values to NA.")
+            log.warning(words)
         columns.append(CsvColumn(name, reading, _type(reading, found)))
     return columns
 
@@ -144,13 +152,17 @@ def _reading(
         return "integer", None
     if len(marks) == 2 and ". or ," in found.examples:
         # Without other evidence 1.234 is a decimal, unless semicolons suggest a country that writes thousands so.
-        mark = mark or ("." if "," not in found.examples[". or ,"][1] and s.sep != ";" else None)
+        # Between commas, another column's "1,2" is too little to say otherwise: it may be a list.
+        if "," not in found.examples[". or ,"][1] and s.sep != ";":
+            mark = None if (mark, s.sep) == (",", ",") else mark or "."
         if mark is None:
             return None, (
                 ". or ,",
                 "has {value}, whose mark could be decimal or for thousands. Set decimal to '.' or ','.",
             )
         return mark, None
+    if orders and takes_all("yy-mm-dd") and s.day_first is None:
+        return None, ("ymd", "has {value}, whose year could be first or last. Write it in full, or set day_first.")
     if len(orders) == 2 and "dmy or mdy" in found.examples and not takes_all("ymd"):
         words = (
             "has {value}, whose day and month could be either way round. Set day_first (--day-first, --no-day-first)."

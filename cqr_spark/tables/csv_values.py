@@ -19,7 +19,10 @@ def present(values: pa.Array, more_missing: list[str]) -> pa.Array:
     """Trimmed, with null for every spelling of a missing value."""
     trimmed = pc.utf8_trim_whitespace(values)
     words = pa.array([*MISSING, *(word.lower() for word in more_missing)])
-    return pc.if_else(pc.is_in(pc.ascii_lower(trimmed), words), None, trimmed)
+    missing = pc.is_in(pc.ascii_lower(trimmed), words)
+    if whole := [word for word in more_missing if re.fullmatch(r"-?\d+", word)]:  # -200 is also -200.0 and -200,0.
+        missing = pc.or_(missing, pc.match_substring_regex(trimmed, rf"^({'|'.join(whole)})(\.0*|,00?)$"))
+    return pc.if_else(missing, None, trimmed)
 
 
 def _matching(values: pa.Array, pattern: str) -> pa.Array:

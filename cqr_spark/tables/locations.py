@@ -19,7 +19,7 @@ def format_of(name: str) -> str | None:
     return _ENDINGS.get(re.sub(r"\.(gz|bz2|zst)$", "", name.rstrip("/").lower()).rpartition(".")[2])
 
 
-def is_hidden(relative: str) -> bool:
+def _is_hidden(relative: str) -> bool:
     """Spark's own rule, which passes over `_SUCCESS` and checksums."""
     return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in relative.split("/"))
 
@@ -32,7 +32,7 @@ def local_files(location: str) -> dict[str, int]:
         raise CQRError(f"There is no file or folder {location!r}. For a catalog table, write table:name.")
     files = [match for match in matches if match.is_file()]
     for folder in filter(Path.is_dir, matches):
-        files += [file for file in folder.rglob("*") if not is_hidden(file.relative_to(folder).as_posix())]
+        files += [file for file in folder.rglob("*") if not _is_hidden(file.relative_to(folder).as_posix())]
     sizes = {str(file): file.stat().st_size for file in files if file.is_file()}
     if not sizes:
         raise CQRError(f"The folder {location!r} has no files.")

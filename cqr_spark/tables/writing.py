@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -17,8 +18,13 @@ from cqr_spark.spark.exchange import files_at
 from cqr_spark.spark.inputs import Table, col
 from cqr_spark.tables.csv_file import ROW_NAME
 from cqr_spark.tables.csv_table import AS_WRITTEN
-from cqr_spark.tables.locations import format_of, is_hidden
+from cqr_spark.tables.locations import format_of
 from cqr_spark.tables.reading import read_table, table_exists
+
+_WRITTEN_BY_SPARK = re.compile(
+    r"([^/]+=[^/]*/)*(part-[^/]*|\.[^/]*\.crc|\.DS_Store|_SUCCESS|_(common_)?metadata|_(committed|started)_[^/]*)"
+    r"|(_temporary|_delta_log|_change_data)/.*"
+)
 
 
 def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
@@ -36,11 +42,7 @@ def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
     refuse_existing(location, path.is_file() or (path.is_dir() and any(path.iterdir())), overwrite)
     for file in path.rglob("*") if path.is_dir() else []:
         relative = file.relative_to(path).as_posix()
-        if (
-            file.is_file()
-            and not is_hidden(relative)
-            and (not file.name.startswith("part-") or "generation=" in relative)
-        ):
+        if file.is_file() and (not _WRITTEN_BY_SPARK.fullmatch(relative) or "generation=" in relative):
             raise CQRError(f"{location!r} holds {relative!r}, which is no part of an output. Choose another folder.")
 
 
@@ -61,7 +63,7 @@ def _write(frame: DataFrame, location: str, partition_by: list[str], overwrite: 
     kind = format_of(location) or "parquet"
     if kind == "csv":
         frame = _as_text(frame)
-    sep = "\t" if ".tsv" in location.lower()[-7:] or location.lower().endswith(".tab") else ","
+    sep = "\t" if location.lower().removesuffix(".gz").endswith((".tsv", ".tab")) else ","
     writer = _partitioned(frame, partition_by).format(kind)
     if kind == "csv":
         writer = writer.options(sep=sep, escape='"', ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False)

@@ -38,6 +38,18 @@ def test_a_messy_csv_gives_the_same_model_as_parquet(here, capsys):
     assert "Features (categories): 'town'" in printed.err and "Saved the model to b." in printed.out
 
 
+def test_a_model_remembers_what_its_csv_meant(here):
+    rows = houses(400, seed=7)
+    rows.loc[::5, "area"] = None
+    rows.assign(area=rows["area"].fillna(-999), age=rows["age"].map("{} years".format, "ignore")).to_csv("t.csv")
+    run("fit --input t.csv --target price --model m --na-values -999 --drop-units age", *QUICK)
+    run("recalibrate --model m --input t.csv --output fresh")
+    run("predict --model fresh --input t.csv --output out.csv")
+    assert pd.read_csv("out.csv")["upper"].tolist() == pytest.approx(
+        CQRModel.load("fresh").transform(rows)["upper"].tolist()
+    )
+
+
 def test_predict_writes_every_row_in_each_format(spark, here, model, capsys):
     expected = model.transform(houses(400, seed=7))
     run("predict --model model --input new.parquet --output out.csv.gz")

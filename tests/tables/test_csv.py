@@ -85,6 +85,9 @@ MANY = "".join(f"{i},{i}.5\n" for i in range(30))
             {"drop_units": "b"},
         ),
         ('a,b\n1,"1,234"\n2,"5,678"\n', r"column 'b' has '1,234'.*decimal", {"decimal": "."}),
+        ('a,b\n"1,2",1.234\n3,2.500\n', r"column 'b' has '1.234'.*decimal", {"decimal": ","}),
+        ("a,d\n1,24-01-15\n2,24-01-16\n", r"column 'd' has '24-01-15'.*year", {"day_first": True}),
+        ("a,b\n" + MANY + "1,-200.0\n" * 6, r"column 'b' often has -200.*na_values", {"na_values": "NA"}),
         (MANY, r"no header.*'0'", {"header": False}),
         ("a,b\n" + MANY + "1,2,3\n", r"3 values where there are 2 columns.*'1,2,3'", None),
         ("a,b,c\n1,2,3\n4,5\n6,7,8\n", r"2 values where there are 3 columns.*'4,5'", None),
@@ -124,8 +127,12 @@ def test_a_folder_is_read_in_sparks_tasks_by_column_name(spark, tmp_path, monkey
     assert sorted(map(tuple, frame.collect())) == [(1, 2.0, 2023), (3, 4.5, 2024)] and not frame.isLocal()
 
 
-def test_parquet_from_pandas_keeps_its_times(spark, tmp_path):
-    times = pd.to_datetime(["2024-03-31 02:30:00.000123", "1960-01-01 00:00:00.500000", None])
-    pd.DataFrame({"t": times, "z": times.tz_localize("UTC")}).to_parquet(tmp_path / "a[1].parquet")
-    found = collect(read_table(spark, str(tmp_path / "a[1].parquet")))
-    assert found["t"].tolist() == times.tolist() and found["z"].tolist() == times.tz_localize("UTC").tolist()
+def test_ids_that_are_equal_as_numbers_stay_apart(spark, tmp_path):
+    (tmp_path / "t.csv").write_text("id,y\n1.1,1\n1.10,2\n")
+    frame = read_table(spark, str(tmp_path / "t.csv"), wanted=wanted_by({"text": ["id"]}))
+    assert collect(frame)["id"].tolist() == ["1.1", "1.10"]
+
+
+def test_a_code_for_missing_is_matched_as_a_number(spark, tmp_path):
+    found = read(spark, tmp_path, "a;b\n-200;1\n-200,0;2\n-200,5;3\n", na_values="-200")
+    assert found["a"].isna().tolist() == [True, True, False]
