@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from cqr_spark.results import Drift
 
 
+_LEGEND = "Dashes show what is expected, and red an alarm. Chance alone shifts the clusters somewhat in a small window."
+
+
 def drift_page(drift: "Drift") -> str:
     sentences = [repr(drift)]
     if drift.drifted:
@@ -24,9 +27,7 @@ def drift_page(drift: "Drift") -> str:
         f"groups: those in a group that calibration never saw. Where nothing has drifted, at most "
         f"{drift.false_alarm:.0%} of runs raise any alarm."
     )
-    sections = [
-        Section("Over time", [checks, (drift_over_time(drift), "Dashes show what is expected, and red an alarm.")])
-    ]
+    sections = [Section("Over time", [checks, (drift_over_time(drift), _LEGEND)])]
     if drift.drifted:
         sections.append(Section("Alarms", [drift.alarms.sort_values("p_value", kind="stable")]))
     return render(f"Drift of {listing(drift.model.targets, 3)}", Verdict(not drift.drifted, sentences), sections)

@@ -49,7 +49,7 @@ class CsvFile:
         from clevercsv import Detector
 
         sample = "".join(self._head[: max(5, min(60, 100_000 // max(map(len, self._head))))])
-        dialect = Detector().detect(sample, delimiters=[",", ";", "\t", "|"], method="consistency")
+        dialect = Detector().detect(sample.replace("\0", ""), delimiters=[",", ";", "\t", "|"], method="consistency")
         return (dialect and dialect.delimiter) or ","
 
     def batches(self, layout: Layout) -> Iterator[dict[str, pa.Array]]:

@@ -65,6 +65,7 @@ def test_gzip_encodings_quotes_and_times(spark, tmp_path):
     for encoding in ("cp1252", "utf-16"):
         pd.testing.assert_frame_equal(read(spark, tmp_path, CLEAN.encode(encoding), encoding=encoding), EXPECTED)
     assert read(spark, tmp_path, 'a,b\n1,"x, ""y""\nz"\n2,w\n')["b"].tolist() == ['x, "y"\nz', "w"]
+    assert read(spark, tmp_path, "a;b\n1;x\0y\n2;w\n")["b"].tolist() == ["x\0y", "w"]
     times = read(spark, tmp_path, "a,b,c\n2024-01-13 00:30:01.25,1/13/2024 12:30 AM,2024-01-13T02:30:00+02:00\n").iloc[
         0
     ]
