@@ -38,7 +38,7 @@ def sales(series=150, days=90):
     rows = rows.to_frame(index=False).assign(
         promo=lambda f: rng.random(len(f)) < 0.2, shop=lambda f: "s" + (f["id"] % 3).astype(str)
     )
-    size = 30 * 1.04 ** rows["id"] * (1 + 0.5 * (rows["ds"].dt.weekday > 4)) * (1 + rows["promo"])
+    size = 30 * 1.04 ** rows["id"] * (1 + 0.5 * (rows["ds"].dt.day_of_week > 4)) * (1 + rows["promo"])
     return rows.assign(y=np.rint(size * rng.lognormal(0, 0.1, len(rows))))
 
 

@@ -89,7 +89,7 @@ def choose_frequency(given: int | str | None, sample: pd.DataFrame, is_time: boo
     if not every or np.mean(gaps == every) < (0.02 if every == 1 and unit != "microsecond" else 0.2):
         zone = " If they are days of another time zone, set spark.sql.session.timeZone to it." * is_time
         raise CQRError(f"The times have no plain frequency. Put them on a regular grid, or set frequency.{zone}")
-    if dates is not None and (unit, every) == ("day", 1) and dates.dt.weekday.max() < 5 and np.sum(gaps >= 3) >= 2:
+    if dates is not None and (unit, every) == ("day", 1) and dates.dt.day_of_week.max() < 5 and np.sum(gaps >= 3) >= 2:
         unit = "business_day"
     return Frequency(unit, every, month_end and unit == "month")
 

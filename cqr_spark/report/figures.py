@@ -143,7 +143,8 @@ def coverage_heatmap(evaluation: "Evaluation", by: str = "group", *, alpha: floa
 def drift_over_time(drift: "Drift") -> Figure:
     """Each check's value in each window, for the target that is furthest off. Alarms are marked."""
     tests = drift.tests[drift.tests["group"].isna()]
-    windows, checks = list(pd.unique(tests.loc[tests["check"] == "far rows", "window"])), pd.unique(tests["check"])
+    checks = pd.unique(tests["check"])
+    windows = list(pd.unique(tests.loc[tests["check"] == checks[0], "window"]))
     figure, panels = new_figure(len(checks), 1, (9, 0.8 + 1.7 * len(checks)), sharex=True, squeeze=False)
     for axes, check in zip(panels[:, 0], checks):
         own = tests[tests["check"] == check]
