@@ -39,10 +39,9 @@ def watched(command, **options):
         while process.poll() is None:
             with suppress(psutil.Error):
                 for one in [process, *process.children(recursive=True)]:
-                    role = (
-                        "JVM" if one.name() == "java" else "worker" if "pyspark.daemon" in one.cmdline() else "driver"
-                    )
-                    peaks[role] = max(peaks[role], one.memory_info().rss / 1e9)
+                    with suppress(psutil.Error):  # It may have just ended.
+                        role = "JVM" if "java" in one.exe() else "driver" if one is process else "worker"
+                        peaks[role] = max(peaks[role], one.memory_info().rss / 1e9)
             time.sleep(0.02 if time.perf_counter() - start < 1 else 0.25)
         log.seek(0)
         assert process.returncode == 0, log.read().decode()[-3000:]

@@ -14,6 +14,7 @@ from cqr_spark.model import CQRModel
 from cqr_spark.quantile_models.bands import Band, PrecomputedBand
 from cqr_spark.quantile_models.columns import Column
 from cqr_spark.quantile_models.encoding import Encoder, learn_encoder
+from cqr_spark.quantile_models.pandas_inputs import with_dates_read
 from cqr_spark.quantile_models.pretrained import BoosterInputs, pretrained_band
 from cqr_spark.quantile_models.specs import LightGBMQuantiles, LocationScale, Precomputed, Pretrained
 from cqr_spark.scorer import Quantiles
@@ -75,6 +76,7 @@ class CQR:
         split = split_rows(table, given, columns, labels, s)
         more = {f"y{t}": value for t, value in enumerate(labels.values(table))}
         inputs, rows = split.training.fetch(columns, split.order, unit=split.unit, **more)
+        columns, inputs = with_dates_read(columns, inputs, set(map(table.header.find, s.categorical)))
         named = {table.header.find(name) for name in [*(s.features or []), *s.categorical]}
         encoder, unusable = learn_encoder(columns, inputs, named)
         _announce(encoder, left_out := left_out | unusable)
@@ -159,6 +161,6 @@ def _announce(encoder: Encoder, left_out: dict[str, str]) -> None:
     words = {"number": "numbers", "text": "categories", "time": "dates", "array": "arrays"}
     for kind, word in words.items():
         if names := [feature.column.name for feature in encoder.features if feature.column.kind == kind]:
-            log.info(f"Features ({word}): {listing(names, most=40)}")
+            log.info(f"Features ({word}): {listing(names, most=20)}")
     for name, why in left_out.items():
         log.warning(f"Not a feature: {name!r} ({why})")

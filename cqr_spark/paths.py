@@ -51,7 +51,7 @@ def refuse_overlap(output: str, **inputs: str | None) -> None:
 
 def refuse_existing(location: str, exists: bool, overwrite: bool) -> None:
     if exists and not overwrite:
-        raise CQRError(f"{location!r} already exists. Choose another name, or set overwrite (--overwrite).")
+        raise CQRError(f"{location!r} already exists. Choose another name, or set overwrite=True (--overwrite).")
 
 
 def check_writable(path: Path) -> None:

@@ -100,7 +100,10 @@ class Evaluation(Result):
 
     def __repr__(self) -> str:
         shown = ["target", "alpha", "n", "coverage", "coverage_low", "coverage_high", "mean_width", "interval_score"]
-        return self.overall[shown].to_string(index=False, max_rows=30, float_format="{:.4g}".format)
+        own = self.metrics[self.metrics["method"] == "cqr"]
+        asked = own[~own["by"].isin(["overall", "width decile", "prediction decile", "target"])]
+        tables = [self.overall[shown], *([asked[["by", "value", *shown]]] if len(asked) else [])]
+        return "\n\n".join(one.to_string(index=False, max_rows=20, float_format=_briefly) for one in tables)
 
     def _repr_html_(self) -> str:
         from cqr_spark.report.evaluation_page import evaluation_summary
@@ -168,3 +171,7 @@ def _finite(value: Any) -> Any:
     if isinstance(value, list):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _briefly(value: float) -> str:
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
-from cqr_spark.errors import CQRError, suggestion
+from cqr_spark.errors import CQRError, listing, suggestion
 
 
 def as_list(value: Any) -> Any:
@@ -27,6 +27,9 @@ class Checked(BaseModel):
         for name in settings:
             if name not in known:
                 raise CQRError(f"There is no setting {name!r}. {suggestion(name, known)}")
+        if missing := [name for name, field in known.items() if field.is_required() and name not in settings]:
+            words = "The setting {} is required." if len(missing) == 1 else "The settings {} are required."
+            raise CQRError(words.format(listing(missing)))
         try:
             super().__init__(**settings)
         except ValidationError as error:
@@ -35,8 +38,6 @@ class Checked(BaseModel):
 
 def _in_words(problem: Any) -> str:
     name = problem["loc"][0] if problem["loc"] else None
-    if problem["type"] == "missing":
-        return f"The setting {name!r} is required."
     if problem["type"] == "value_error":
         message = str(problem["ctx"]["error"]).rstrip(".") + "."
         return message if name in (None, "params", "quantile_model") or message[0].isupper() else f"{name}: {message}"

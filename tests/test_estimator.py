@@ -120,3 +120,25 @@ def test_too_many_groups_are_refused(spark):
         CQR(target="y", calibrate_by="g", quantile_model={"kind": "precomputed", "lower": "lo", "upper": "hi"}).fit(
             rows
         )
+
+
+def test_dates_held_as_text_are_dates_on_both_engines(spark):
+    days = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(900) % 200, "D"))
+    rows = pd.DataFrame(
+        {"day": days, "y": 10.0 * (days.dt.day_of_week > 4) + np.random.default_rng(0).normal(size=900)}
+    )
+    model = CQR(target="y", quantile_model=QUICK).fit(rows.assign(day=days.astype(str)))
+    later = pd.DataFrame({"day": ["2025-03-07", "2025-03-08 00:00", "", None]})
+    expected = model.transform(pd.DataFrame({"day": pd.to_datetime(["2025-03-07", "2025-03-08", None, None])}))
+    assert expected["prediction"][:2].tolist() == pytest.approx([0, 10], abs=2)
+    for score in (model.transform, lambda frame: collect(model.transform(as_spark(frame)))):
+        assert score(later)["upper"].tolist() == expected["upper"].tolist()
+    for bad in ("07/03/2025", "2025-13-01"):
+        for use in (model.transform, model.evaluate):
+            with pytest.raises(CQRError, match=f"'day' must hold dates.*{bad}"):
+                use(pd.DataFrame({"day": [bad], "y": 1.0}))
+
+
+def test_a_category_matches_in_another_letter_case(model):
+    rows = houses(50)
+    assert model.transform(rows.assign(town=rows["town"].str.upper()))["upper"].equals(model.transform(rows)["upper"])

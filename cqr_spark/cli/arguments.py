@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import Any, NoReturn, get_args, get_origin
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 import yaml
 from pydantic.fields import FieldInfo
@@ -59,7 +59,12 @@ def _form(field: FieldInfo) -> dict[str, Any]:
 def _help(field: FieldInfo) -> str:
     shown = not field.is_required() and field.default_factory is None and field.default not in (None, False, [], {}, "")
     note = " Required." if field.is_required() else f" Default: {field.default}." if shown else ""
-    return f"{field.description}{note}".replace("%", "%%")
+    return f"{described(field)}{note}".replace("%", "%%")
+
+
+def described(field: FieldInfo) -> str:
+    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
+    return f"{field.description}" + (f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else "")
 
 
 def _value(setting: str, value: Any, field: FieldInfo) -> Any:

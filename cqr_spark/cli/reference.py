@@ -1,10 +1,9 @@
 """Prints `docs/settings.md` from the settings' own declarations. `make docs` runs it, and a test compares."""
 
-from typing import Literal, get_args, get_origin
-
 from pydantic.fields import FieldInfo
 
 from cqr_spark.cli import options
+from cqr_spark.cli.arguments import described
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.limits import LIMITS
 from cqr_spark.settings import IntervalSettings, Settings
@@ -58,9 +57,7 @@ def _row(name: str, field: FieldInfo) -> str:
         if default in (None, [], {}, "")
         else f"`{getattr(default, 'kind', default)}`"
     )
-    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    among = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
-    return f"| `{name}` | {shown} | {field.description}{among} |"
+    return f"| `{name}` | {shown} | {described(field)} |"
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ class Forecaster:
         estimator = CQR(
             target=LABEL, features=feature_names(s, history.frequency), calibrate_by="horizon", **folds, **shared
         )
-        log.info(f"Building features for {summary['started']:,} series")
+        log.info(f"Building rows from {summary['started']:,} series: one for each origin and horizon drawn")
         with kept(_labelled_rows(history, season, origins)) as rows:
             training, calibration = rows.where("calibrates = 0"), rows.where("calibrates = 1")
             if training.isEmpty() or calibration.isEmpty():
@@ -213,7 +213,8 @@ class FittedForecaster:
             order = [*out.columns[: len(self._s.series_col)], "horizon"]
             frame = collect(out).sort_values(order, ignore_index=True)
             time = frame.columns[len(self._s.series_col)]
-            return frame.astype({time: data[time].dtype})
+            as_text = history.table.header.kinds[time] == "text"
+            return frame if as_text else frame.astype({time: data[time].dtype})
 
 
 def _plan(history: History, season: int) -> Origins:

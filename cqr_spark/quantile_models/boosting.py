@@ -1,5 +1,6 @@
 """Calling LightGBM to train: repeatable for any number of threads, silent, and with users' parameters on top."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from cqr_spark.errors import CQRError, suggestion
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 _FIXED = {"verbosity": -1, "deterministic": True, "force_col_wise": True}
+_STATISTICS = re.compile(r"\n(?:tree_sizes|leaf_weight|leaf_count|internal_\w+)=.*")
 
 
 def check_params(params: dict[str, Any]) -> None:
@@ -61,6 +63,9 @@ class Trainer:
 
 
 def _text(booster: lightgbm.Booster, rounds: int) -> bytes:
-    """The trees alone: the parameters that follow them hold the number of threads, which is no part of a model."""
+    """The trees alone: the parameters that follow them hold the number of threads, which is no part of a model.
+
+    The nodes' statistics, which are nearly half of the text, go too. LightGBM still reads what is left.
+    """
     trees, end, _ = booster.model_to_string(num_iteration=rounds).partition("end of trees\n")
-    return (trees + end).encode()
+    return (_STATISTICS.sub("", trees) + end).encode()

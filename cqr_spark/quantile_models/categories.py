@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.blobs import saved
-from cqr_spark.quantile_models.columns import Column, Inputs, Text
+from cqr_spark.quantile_models.columns import Column, Inputs, Text, fold
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 _BOOLEANS = {"true": "1", "false": "0"}
@@ -18,10 +18,10 @@ _EVERY_DIGIT = Context(prec=100)
 
 def _meaning(text: str) -> str:
     """One spelling for `7`, `007` and `7.0`, for `True` and `1`, and for a date and its midnight."""
-    text = text.strip()
+    text = fold(text)
     if _NUMBER.fullmatch(text):
         return str(_EVERY_DIGIT.normalize(_EVERY_DIGIT.plus(Decimal(text))))
-    return _BOOLEANS.get(text.lower(), text.removesuffix(" 00:00:00"))
+    return _BOOLEANS.get(text, text.removesuffix(" 00:00:00"))
 
 
 @saved("categories")
@@ -38,7 +38,7 @@ class Categories:
         if text.values.dtype == np.float32:
             distinct = np.asarray(distinct, np.float32)  # So that 0.1 is spelt as Spark spells it.
         spelt = [str(value) for value in distinct]
-        codes = [self._by_spelling.get(value, self._by_trimmed.get(value.strip(), -1)) for value in spelt]
+        codes = [self._by_spelling.get(value, self._by_folded.get(fold(value), -1)) for value in spelt]
         # Between two text columns, "1.1" and "1.10" are different values.
         if self.typed or text.typed:
             codes = [self._by_meaning.get(_meaning(v), -1) if code < 0 else code for v, code in zip(spelt, codes)]
@@ -49,12 +49,12 @@ class Categories:
         return {value: code for code, value in enumerate(self.values)}
 
     @cached_property
-    def _by_trimmed(self) -> dict[str, int]:
-        return {value.strip(): code for code, value in reversed(list(enumerate(self.values))) if value is not None}
+    def _by_folded(self) -> dict[str, int]:
+        return {fold(value): code for code, value in reversed(list(enumerate(self.values))) if value is not None}
 
     @cached_property
     def _by_meaning(self) -> dict[str, int]:
-        return {_meaning(value): code for value, code in self._by_trimmed.items()}
+        return {_meaning(value): code for value, code in self._by_folded.items()}
 
 
 @saved("groups")

@@ -13,11 +13,14 @@ from cqr_spark.errors import CQRError, listing, suggestion
 # For each way of reading a column, the kinds of table column that will do. "null" is a column with no value at all.
 _ACCEPTS = {
     "number": {"number", "null"},
-    "time": {"time", "null"},
+    "time": {"time", "text", "null"},
     "array": {"array", "null"},
     "text": {"text", "number", "time", "null"},
 }
 _IN_WORDS = {"number": "numbers", "time": "dates", "array": "arrays of numbers", "text": "text"}
+ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?$"
+"""The one spelling in which text is read as a time. It leaves no doubt about the order of day and month."""
+NOT_DATES = "Column {name!r} must hold dates, or text such as 2024-01-31. Convert it: it has "
 
 
 @saved("column")

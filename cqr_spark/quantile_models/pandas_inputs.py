@@ -1,12 +1,15 @@
 """Reading a model's inputs from a pandas frame. `spark.inputs` does the same for Spark."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cqr_spark.quantile_models.columns import Column, Header, Inputs, Text
+from cqr_spark.errors import CQRError
+from cqr_spark.quantile_models.columns import ISO_DATE, NOT_DATES, Column, Header, Inputs, Text
 
 _INFERRED = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
@@ -34,13 +37,36 @@ def read_inputs(frame: pd.DataFrame, header: Header, columns: Iterable[Column], 
         if column.kind == "text":
             inputs[column] = Text(values, typed=kind != "text")
         elif column.kind == "time":
-            inputs[column] = _seconds(values, time_zone)
+            inputs[column] = _seconds(_parsed(values, column.name) if kind == "text" else values, time_zone)
         elif column.kind == "array":
             inputs[column] = [value.toArray() if hasattr(value, "toArray") else value for value in values]
         else:
             plain = isinstance(values.dtype, np.dtype) and values.dtype != object
             inputs[column] = values.to_numpy(float) if plain else values.astype(object).to_numpy(float, na_value=np.nan)
     return inputs
+
+
+def with_dates_read(columns: list[Column], inputs: Inputs, categorical: set[str]) -> tuple[list[Column], Inputs]:
+    """Text that is all dates, as `read_csv` leaves them, becomes times. As categories, later dates would be unknown."""
+    read = {}
+    for column in columns:
+        values = inputs[column]
+        if column.kind == "text" and column.name not in categorical and values.values.notna().any():
+            with suppress(CQRError):
+                column, values = Column(column.name, "time"), _seconds(_parsed(values.values, column.name), "UTC")
+        read[column] = values
+    return list(read), read
+
+
+def _parsed(text: pd.Series, name: str) -> pd.Series:
+    which, distinct = pd.factorize(text)
+    times = np.full(len(distinct) + 1, "NaT", "datetime64[us]")
+    for i, value in enumerate(map(str, distinct)):
+        with suppress(ValueError):  # A thirteenth month, say.
+            times[i] = value if re.match(ISO_DATE, value) else "NaT"
+        if value and np.isnat(times[i]):
+            raise CQRError(NOT_DATES.format(name=name) + value)
+    return pd.Series(times[which])
 
 
 def _all_missing(values: pd.Series) -> bool:

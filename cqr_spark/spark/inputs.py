@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from cqr_spark.errors import CQRError
-from cqr_spark.quantile_models.columns import Column, Header, Inputs, Text
+from cqr_spark.quantile_models.columns import ISO_DATE, NOT_DATES, Column, Header, Inputs, Text
 from cqr_spark.spark.exchange import collect, distribute
 from cqr_spark.spark.session import get_session
 
@@ -31,7 +31,11 @@ SPARK_OPS = SimpleNamespace(
 
 def col(name: str) -> Expression:
     """A column under any name, dots and backticks included."""
-    return F.col("`" + name.replace("`", "``") + "`")
+    return F.col(_quoted(name))
+
+
+def _quoted(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
 
 
 def finite(value: Expression) -> Expression:
@@ -43,7 +47,9 @@ def as_spark(data: Any) -> DataFrame:
     """A Spark frame as it is; a pandas frame in the running session, or in a new local one."""
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "sparkSession"):
-            raise CQRError(f"Expected a Spark or pandas DataFrame, and got {type(data).__name__}.")
+            raise CQRError(
+                f"Expected a Spark or pandas DataFrame, with the target as a column, and got {type(data).__name__}."
+            )
         return data
     columns = []
     for i, name in enumerate(data.columns):
@@ -109,8 +115,18 @@ class Table:
     def read(self, column: Column, role: str = "column") -> Expression:
         if column not in self._read:
             name = self.header.bind(column, role)
-            self._read[column] = self._convert(col(name), self.types[name], column.kind)
+            typed = self.times(name) if column.kind == "time" else (col(name), self.types[name])
+            self._read[column] = self._convert(*typed, column.kind)
         return self._read[column]
+
+    def times(self, name: str) -> tuple[Expression, T.DataType]:
+        """A column and its type. Text is parsed, and fails the query where it is no date."""
+        if self.header.kinds[name] != "text":
+            return col(name), self.types[name]
+        text = F.when(col(name) != "", col(name))
+        parsed = F.when(text.rlike(ISO_DATE), F.expr(f"try_cast({_quoted(name)} AS timestamp_ntz)"))
+        fault = F.raise_error(F.concat(F.lit("CQRError: " + NOT_DATES.format(name=name)), text))
+        return F.when(text.isNotNull(), F.coalesce(parsed, fault)), T.TimestampNTZType()
 
     def _convert(self, value: Expression, data_type: T.DataType, kind: str) -> Expression:
         if kind == "text":

@@ -60,7 +60,10 @@ def _windows(table: Table, s: DriftSettings) -> tuple[Expression, bool]:
         if s.window is not None:
             raise CQRError("window needs time_col. Name the column that holds each row's time.")
         return F.lit(0.0), False
-    is_time, time = table.header.kinds[table.header.find(s.time_col, "time_col")] == "time", time_of(table, s.time_col)
+    is_time, time = (
+        table.header.kinds[table.header.find(s.time_col, "time_col")] != "number",
+        time_of(table, s.time_col),
+    )
     if s.window is not None and isinstance(s.window, str) != is_time:
         wanted = "a period, such as 'week'" if is_time else "a number"
         raise CQRError(f"For the time_col {s.time_col!r}, window must be {wanted}, and got {s.window!r}.")

@@ -87,6 +87,8 @@ def test_periods_and_another_zones_days_come_back_as_they_were_given(spark):
         history = rows.assign(ds=convert(rows["ds"]))
         out = Forecaster(**SETTINGS).fit(history).predict(history)
         assert out["ds"][:3].tolist() == convert(pd.Series(pd.date_range("2024-03-09", periods=3))).tolist()
+    as_text = rows.astype({"ds": str})
+    assert Forecaster(**SETTINGS).fit(as_text).predict(as_text)["ds"][0] == pd.Timestamp("2024-03-09")
     with pytest.raises(CQRError, match="look like dates, such as 20240101"):
         Forecaster(**SETTINGS).fit(rows.assign(ds=rows["ds"].dt.strftime("%Y%m%d").astype(int)))
 
