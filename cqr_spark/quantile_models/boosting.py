@@ -37,6 +37,7 @@ class Trainer:
     categorical: list[int]
     seed: int
     threads: int
+    bins: int = 255
 
     def train(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray) -> bytes:
         """Nothing is held out, so nothing stops early."""
@@ -54,7 +55,8 @@ class Trainer:
 
     def _complete(self, params: dict[str, Any]) -> tuple[dict[str, Any], int]:
         """The parameters, and apart from them the rounds: older versions warn when they find those inside."""
-        params = overridden(_FIXED | {"seed": self.seed, "num_threads": self.threads, "num_iterations": 100}, params)
+        ours = {"seed": self.seed, "num_threads": self.threads, "max_bin": self.bins, "num_iterations": 100}
+        params = overridden(_FIXED | ours, params)
         rounds = [value for name, value in params.items() if name in _ConfigAliases.get("num_iterations")]
         return _without("num_iterations", params), rounds[-1]
 

@@ -39,6 +39,8 @@ def train_location_scale(
     count = spec.folds or (8 if n <= _SMALL else 5 if n <= _MEDIUM else 3 if n <= _LARGE else 1)
     warp = learn_warp(y)
     t, folds = warp.forward(y), make_folds(unit, count)
+    if n <= _SMALL and len(x) > 3:  # So few rows, over several features, gain nothing from finer cuts.
+        trainer = replace(trainer, bins=63)
     used = _screen(trainer, x, t)
     if len(used) < len(x):
         x, trainer = x[used], replace(trainer, categorical=np.flatnonzero(np.isin(used, trainer.categorical)).tolist())
