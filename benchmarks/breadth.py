@@ -72,6 +72,13 @@ def measure(case, jobs, folder):
         *lines["predict"].split()[1:],
         "--overwrite",
     ]
+    load = "from cqr_spark import CQRModel; score = CQRModel.load('m').transform; "
+    scripts = {
+        "on-spark": "from cqr_spark.spark.session import get_session; "
+        f"score(get_session().read.parquet('{source}')).write.parquet('on-spark')",
+        "on-pandas": f"import pandas; score(pandas.read_parquet('{source}')).to_parquet('on-pandas')",
+    }
+    commands |= {job: [sys.executable, "-c", load + script] for job, script in scripts.items()}
     where = {
         "cwd": folder,
         "env": os.environ | {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "SPARK_LOCAL_IP": "127.0.0.1"},
@@ -86,7 +93,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", default=list(CASES))
     parser.add_argument(
-        "--jobs", nargs="+", default=["fit", "predict"], help="fit first; also explain, one-row, spark-submit…"
+        "--jobs",
+        nargs="+",
+        default=["fit", "predict"],
+        help="fit first; also explain, one-row, spark-submit, on-spark, on-pandas…",
     )
     args = parser.parse_args()
     print(f"--help: {min(watched([sys.executable, '-m', 'cqr_spark', '--help'])['seconds'] for _ in range(3)):.2f} s")
