@@ -1,5 +1,6 @@
-"""`transform` on a standalone cluster of one worker, and of two, each with one core. Run `make archive` first."""
+"""`transform` on a standalone cluster of one worker, and of two, each held to one core. Run `make archive` first."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -24,6 +25,8 @@ def inside(folder):
 if __name__ == "__main__" and sys.argv[1:]:
     inside(sys.argv[1])
 elif __name__ == "__main__":
+    import psutil
+
     from benchmarks.spark_peers import parquet
     from benchmarks.synthetic import quantile_trio, table
     from benchmarks.timing import quick_session, show
@@ -38,5 +41,10 @@ elif __name__ == "__main__":
         results = []
         for workers in (1, 2):
             with tempfile.TemporaryDirectory() as folder, standalone(Path(folder), workers) as master:
+                # Left free, one worker's JVM and Python would use two cores between them.
+                own = [one for one in psutil.Process().children() if "deploy.worker" in " ".join(one.cmdline())]
+                for worker, core in zip(own, sorted(os.sched_getaffinity(0))[:workers], strict=True):
+                    for thread in worker.threads():
+                        os.sched_setaffinity(thread.id, [core])
                 results.append({"workers": workers, "rows/s": int(submit(master, __file__, data).stdout.split()[-1])})
     show(results)
