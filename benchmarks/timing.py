@@ -40,7 +40,13 @@ def watched(command, **options):
             with suppress(psutil.Error):
                 for one in [process, *process.children(recursive=True)]:
                     with suppress(psutil.Error):  # It may have just ended.
-                        role = "JVM" if "java" in psutil.Process(one.pid).exe() else "driver" if one is process else "worker"
+                        role = (
+                            "JVM"
+                            if "java" in psutil.Process(one.pid).exe()
+                            else "driver"
+                            if one is process
+                            else "worker"
+                        )
                         peaks[role] = max(peaks[role], one.memory_info().rss / 1e9)
             time.sleep(0.02 if time.perf_counter() - start < 1 else 0.25)
         log.seek(0)
