@@ -31,6 +31,12 @@ def quick_session():
     return get_session(SMALL_JOB)
 
 
+def _role(process, driver):
+    if "java" in psutil.Process(process.pid).exe():  # Asked afresh, since spark-submit's shell turns into the JVM.
+        return "JVM"
+    return "driver" if process is driver else "worker"
+
+
 def watched(command, **options):
     """A command's seconds, and the peak resident gigabytes of its Python, its JVM and its largest worker."""
     start, peaks = time.perf_counter(), {"driver": 0, "JVM": 0, "worker": 0}
@@ -40,13 +46,7 @@ def watched(command, **options):
             with suppress(psutil.Error):
                 for one in [process, *process.children(recursive=True)]:
                     with suppress(psutil.Error):  # It may have just ended.
-                        role = (
-                            "JVM"
-                            if "java" in psutil.Process(one.pid).exe()
-                            else "driver"
-                            if one is process
-                            else "worker"
-                        )
+                        role = _role(one, process)
                         peaks[role] = max(peaks[role], one.memory_info().rss / 1e9)
             time.sleep(0.02 if time.perf_counter() - start < 1 else 0.25)
         log.seek(0)

@@ -14,7 +14,7 @@ from cqr_spark.forecasting.frequency import DAY, SECOND, Frequency
 from cqr_spark.quantile_models.pandas_inputs import header_of
 from cqr_spark.spark.exchange import collect
 from cqr_spark.spark.inputs import Table
-from cqr_spark.spark.splits import time_of
+from cqr_spark.spark.splits import holds_dates, time_of
 
 _SERIES, _ROWS = 50, 100_000
 
@@ -34,7 +34,7 @@ class Clock:
         self._table, self.name = table, table.header.find(name, "time_col")
         self.time, self.type = table.times(self.name)
         seconds = time_of(table, name)
-        self.is_time = table.header.kinds[self.name] != "number"
+        self.is_time = holds_dates(table, name)
         whole = F.when((F.abs(seconds) < 9e18) & (seconds % 1 == 0), self.time).cast("long")
         self._wall = F.round(seconds * SECOND).cast("long") if self.is_time else whole
         self._instant = F.unix_micros(self.time) if isinstance(self.type, T.TimestampType) else self._wall

@@ -147,9 +147,8 @@ class FittedForecaster:
             read = self.read(history)
             _ = read.summary
             with kept(_labelled_rows(read, self.season, Origins(self._s.horizon, 1))) as rows:
-                counts = count_windows(Table(rows), self.model.scorer, [self.model.localisations[0].clusters], s)
-        tests = drift_tests(replace(counts, inputs=counts.inputs[:0]), self.model.scorer, [], s.false_alarm)
-        return Drift(self.model, tests, s.false_alarm)
+                counts = count_windows(Table(rows), self.model.scorer, [], s)
+        return Drift(self.model, drift_tests(counts, self.model.scorer, [], s.false_alarm), s.false_alarm)
 
     def save(self, path: store.Location, *, overwrite: bool = False) -> None:
         store.save(path, "FittedForecaster", {"model": self}, overwrite)
@@ -205,14 +204,12 @@ class FittedForecaster:
                 future = history.alike(as_spark(future))
                 history = history.with_series_of(future)
             rows, columns = self.scored(history, future, task)
-            keys = [*list(columns.values())[: len(self._s.series_col)], F.col("horizon")]
-            rows = rows.repartition("series").sortWithinPartitions(*keys)
-            out = rows.select(*(values.alias(name) for name, values in columns.items()))
+            out = [values.alias(name) for name, values in columns.items()]
+            *keys, time = list(columns)[: len(self._s.series_col) + 1]
             if not isinstance(data, pd.DataFrame):
-                return out
-            order = [*out.columns[: len(self._s.series_col)], "horizon"]
-            frame = collect(out).sort_values(order, ignore_index=True)
-            time = frame.columns[len(self._s.series_col)]
+                order = [*(columns[key] for key in keys), F.col("horizon")]
+                return rows.repartition("series").sortWithinPartitions(*order).select(*out)
+            frame = collect(rows.select(*out)).sort_values([*keys, "horizon"], ignore_index=True)
             as_text = history.table.header.kinds[time] == "text"
             return frame if as_text else frame.astype({time: data[time].dtype})
 

@@ -15,6 +15,7 @@ from cqr_spark.singlecell.expression import what_it_holds
 from cqr_spark.singlecell.formats import open_cells
 
 _PROTEIN_TYPES, _GENE_TYPES = {"antibody capture", "adt", "protein"}, {"gene expression", "gex", "rna"}
+PROTEIN_WORDS = "protein|adt|antibod|cite"
 HEAD = slice(0, 500)
 """The cells from which what a matrix holds is judged."""
 
@@ -45,9 +46,7 @@ class Dataset:
         if not file.cells:
             raise CQRError("The file has no cells.")
         if proteins is None:
-            likely = [
-                key for key in file.obsm_keys if re.search("protein|adt|antibod|cite", key, re.I) and key[:2] != "X_"
-            ]
+            likely = [key for key in file.obsm_keys if re.search(PROTEIN_WORDS, key, re.I) and key[:2] != "X_"]
             proteins = remembered.get("proteins") if remembered.get("proteins") in file.obsm_keys else None
             proteins = proteins or (likely[0] if len(likely) == 1 else None)
         elif proteins not in file.obsm_keys:

@@ -22,6 +22,7 @@ from cqr_spark.quantile_models.specs import Precomputed, Pretrained
 from cqr_spark.results import Drift, Evaluation
 from cqr_spark.settings import Settings
 from cqr_spark.singlecell.annotate import write_h5ad
+from cqr_spark.singlecell.dataset import PROTEIN_WORDS
 from cqr_spark.singlecell.expression import IN_WORDS, Expression, learn_expression, what_it_holds
 from cqr_spark.singlecell.recipe import INDICES, VALUES, Recipe
 from cqr_spark.singlecell.settings import CellInput, CellSettings
@@ -36,7 +37,7 @@ from cqr_spark.validation import as_list
 log = logging.getLogger("cqr_spark")
 Source = FileCells | TableCells
 _USUAL_SLICES = re.compile(r"cell[ _.]?type.*|sample([ _.]?id)?|donor([ _.]?id)?|batch", re.IGNORECASE)
-_OF_PROTEINS = re.compile("protein|adt|antibod|cite|totalvi|multivi|wnn|mofa|apca", re.IGNORECASE)
+_OF_PROTEINS = re.compile(f"{PROTEIN_WORDS}|totalvi|multivi|wnn|mofa|apca", re.IGNORECASE)
 
 
 def read_cells(data: Any, **where: Any) -> DataFrame:

@@ -14,7 +14,7 @@ from cqr_spark.settings import DriftSettings
 from cqr_spark.spark.evaluation import assessed
 from cqr_spark.spark.exchange import collect
 from cqr_spark.spark.inputs import Table, finite
-from cqr_spark.spark.splits import time_of
+from cqr_spark.spark.splits import holds_dates, time_of
 from cqr_spark.spark.udf import map_batches
 from cqr_spark.tasks import Place
 
@@ -24,8 +24,19 @@ _USUAL_WINDOWS = 60
 
 
 def count_windows(table: Table, scorer: Scorer, clusters: list[Clusters], s: DriftSettings) -> WindowCounts:
-    """Misses are counted for the targets that the table has."""
+    """Inputs are counted if there are `clusters` to place them in, and misses for the targets that the table has."""
     window, is_time = _windows(table, s)
+    parts = _count_inputs(table, scorer, clusters, window), _count_misses(table, scorer, window)
+    starts = np.unique(np.concatenate([part["window"] for part in parts]))
+    if not len(starts):
+        raise CQRError("The table has no rows. Check its path and any filter on it.")
+    names = [_name(start, is_time) if s.time_col else "all" for start in starts]
+    return WindowCounts(names, *(part.assign(window=pd.Index(starts).get_indexer(part["window"])) for part in parts))
+
+
+def _count_inputs(table: Table, scorer: Scorer, clusters: list[Clusters], window: Expression) -> pd.DataFrame:
+    if not clusters:
+        return pd.DataFrame({"window": 0.0, "target": 0, "cluster": 0, "n": 0, "far": 0, "unseen": 0}, index=[])
     placed = map_batches(table, Place(scorer.quantiles, scorer.groups, clusters), window=window)
     each = [
         F.struct(F.col(f"cluster_{t}").alias("cluster"), F.col(f"far_{t}").alias("far")) for t in range(len(clusters))
@@ -33,25 +44,19 @@ def count_windows(table: Table, scorer: Scorer, clusters: list[Clusters], s: Dri
     unseen = (F.col("group") == len(scorer.groups)).alias("unseen")
     long = placed.select("window", unseen, F.posexplode(F.array(*each)).alias("target", "at"))
     totals = [F.count(F.lit(1)).alias("n"), F.count_if("at.far").alias("far"), F.count_if("unseen").alias("unseen")]
-    inputs = collect(long.groupBy("window", "target", "at.cluster").agg(*totals))
-    if inputs.empty:
-        raise CQRError("The table has no rows. Check its path and any filter on it.")
+    return collect(long.groupBy("window", "target", "at.cluster").agg(*totals))
 
-    misses = pd.DataFrame({"window": 0.0, "series": 0, "group": 0, "n": 0, "missed": 0}, index=[])
+
+def _count_misses(table: Table, scorer: Scorer, window: Expression) -> pd.DataFrame:
     absent = [target for target in scorer.quantiles.targets if target not in table.header]
-    if len(absent) < len(clusters):
-        labelled = Table(
-            table.frame.select("*", *(F.lit(None).cast("double").alias(t) for t in absent)), table.time_zone
-        )
-        totals = [F.count(F.lit(1)).alias("n"), F.sum(F.abs("cqr_miss")).alias("missed")]
-        counted = assessed(labelled, scorer, window=window).groupBy("window", "series", "group").agg(*totals)
-        misses = collect(counted.limit(5_000_001))
-        check_limit("tests (windows × groups × targets × levels)", len(misses), exact=False)
-
-    starts = np.sort(inputs["window"].unique())
-    names = [_name(start, is_time) if s.time_col else "all" for start in starts]
-    numbered = [part.assign(window=pd.Index(starts).get_indexer(part["window"])) for part in (inputs, misses)]
-    return WindowCounts(names, *numbered)
+    if absent == scorer.quantiles.targets:
+        return pd.DataFrame({"window": 0.0, "series": 0, "group": 0, "n": 0, "missed": 0}, index=[])
+    labelled = Table(table.frame.select("*", *(F.lit(None).cast("double").alias(t) for t in absent)), table.time_zone)
+    totals = [F.count(F.lit(1)).alias("n"), F.sum(F.abs("cqr_miss")).alias("missed")]
+    counted = assessed(labelled, scorer, window=window).groupBy("window", "series", "group").agg(*totals)
+    misses = collect(counted.limit(5_000_001))
+    check_limit("tests (windows × groups × targets × levels)", len(misses), exact=False)
+    return misses
 
 
 def _windows(table: Table, s: DriftSettings) -> tuple[Expression, bool]:
@@ -60,10 +65,7 @@ def _windows(table: Table, s: DriftSettings) -> tuple[Expression, bool]:
         if s.window is not None:
             raise CQRError("window needs time_col. Name the column that holds each row's time.")
         return F.lit(0.0), False
-    is_time, time = (
-        table.header.kinds[table.header.find(s.time_col, "time_col")] != "number",
-        time_of(table, s.time_col),
-    )
+    is_time, time = holds_dates(table, s.time_col), time_of(table, s.time_col)
     if s.window is not None and isinstance(s.window, str) != is_time:
         wanted = "a period, such as 'week'" if is_time else "a number"
         raise CQRError(f"For the time_col {s.time_col!r}, window must be {wanted}, and got {s.window!r}.")

@@ -86,10 +86,14 @@ def unit_of(table: Table, names: list[str], seed: int) -> Expression:
     return uniform(seed, "unit", *keys)
 
 
+def holds_dates(table: Table, time_col: str) -> bool:
+    """Anything but numbers is read as dates, or refused then."""
+    return table.header.kinds[table.header.find(time_col, "time_col")] != "number"
+
+
 def time_of(table: Table, name: str) -> Expression:
     """A column of dates as seconds, or a column of numbers as it is."""
-    kind = table.header.kinds[table.header.find(name, "time_col")]
-    return table.read(Column(name, "number" if kind == "number" else "time"), "time_col")
+    return table.read(Column(name, "time" if holds_dates(table, name) else "number"), "time_col")
 
 
 def _survey(
