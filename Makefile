@@ -1,9 +1,10 @@
 # Every target makes the virtual environment that it needs. Python 3.11 and Java 17, or later, must be installed.
 PYTHON ?= python3
+PYTHON312 ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-deployment test-versions lint docs archive java clean
+.PHONY: demo test test-deployment test-versions test-databricks lint docs archive java clean
 
 demo: java $(VENV)/.demo
 	$(BIN)/cqr-spark demo
@@ -11,15 +12,19 @@ demo: java $(VENV)/.demo
 test: java $(VENV)/.dev
 	$(BIN)/pytest -q -m "not deployment"
 
-# A standalone cluster, Spark Connect, killed processes, and installs from the wheel and from git.
+# A standalone cluster, Spark Connect, killed processes, HDFS, Delta, and installs from the wheel and from git.
 test-deployment: java $(VENV)/.dev archive
 	$(BIN)/pytest -q -m deployment
 
 # The oldest versions that are supported, then the newest that there are, and a model passed each way.
-test-versions: java .venv-oldest/.ready .venv-newest/.ready
+test-versions: java .venv-oldest/.ready .venv-newest/.ready test-databricks
 	.venv-oldest/bin/pytest -q -m "not deployment"
 	.venv-newest/bin/pytest -q -m "not deployment"
 	.venv-newest/bin/python -m tests.deployment.exchange_models .venv-oldest/bin/python .venv-newest/bin/python
+
+# Every job through Databricks' own clients. That of 16.4 needs Python 3.12, and compiles pandas.
+test-databricks: java $(VENV)/.dev build/spark-4.0 .venv-databricks-15.4/.ready .venv-databricks-16.4/.ready
+	$(BIN)/python -m tests.deployment.databricks_clients build/spark-4.0/pyspark .venv-databricks-*/bin/python
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -52,6 +57,14 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 
 .venv-oldest/.ready: pyproject.toml tests/oldest.txt
 	$(PYTHON) -m venv .venv-oldest && .venv-oldest/bin/pip install -q -c tests/oldest.txt -e ".[test]" && touch $@
+
+build/spark-4.0: | $(BIN)/python
+	$(BIN)/pip install -q --no-deps --target $@ "pyspark==4.0.*"
+
+.venv-databricks-%/.ready: pyproject.toml tests/databricks-%.txt
+	$(if $(filter 15.4,$*),$(PYTHON),$(PYTHON312)) -m venv $(@D)
+	PIP_CONSTRAINT=$(CURDIR)/tests/databricks-$*.txt $(@D)/bin/pip install -q -r tests/databricks-$*.txt -e ".[singlecell]"
+	touch $@
 
 # pandas 3 too, which the `spark` extra keeps out only because pyspark warns about it.
 .venv-newest/.ready: pyproject.toml

@@ -4,6 +4,7 @@ import logging
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.ranks import tail_share
@@ -52,12 +53,14 @@ class CQR:
 
         spec = self.settings.quantile_model
         with plain_errors():
-            table = Table(as_spark(data))
+            table = Table(as_spark(data, self.settings.reads))
             if isinstance(spec, LocationScale | LightGBMQuantiles):
-                return self._train(spec, table, None if calibration is None else Table(as_spark(calibration)))
+                return self._train(
+                    spec, table, None if calibration is None else Table(as_spark(calibration, self.settings.reads))
+                )
             if calibration is not None:
                 raise CQRError(f"{type(spec).__name__} trains nothing. Give the calibration table alone to fit.")
-            return CQRModel.calibrated(self.settings, self._adopt(spec, table), table, {})
+            return CQRModel.calibrated(self.settings, self._adopt(spec, table, data), table, {})
 
     def _train(self, spec: LocationScale | LightGBMQuantiles, table: "Table", given: "Table | None") -> CQRModel:
         from cqr_spark.quantile_models.boosting import check_params
@@ -105,8 +108,8 @@ class CQR:
         quantiles = Quantiles(s.targets, rule, encoder, train_targets(table.spark, training), table.time_zone)
         return CQRModel.calibrated(s, quantiles, split.calibration, summary, census)
 
-    def _adopt(self, spec: Pretrained | Precomputed, table: "Table") -> Quantiles:
-        from cqr_spark.spark.samples import array_sizes, describe_features
+    def _adopt(self, spec: Pretrained | Precomputed, table: "Table", data: Any) -> Quantiles:
+        from cqr_spark.spark.samples import array_sizes, describe_features, sample_rows
 
         s, parts = self.settings, self._parts(spec)
         bands: list[Band]
@@ -117,7 +120,15 @@ class CQR:
             bands = [pretrained_band(own) for own in parts]
             expected = BoosterInputs.of([text for own in parts for text in own if text is not None])
             columns, _ = choose_features(table.header, s, s.features or expected.features_in(table.header))
-            encoder = expected.encoder(columns, array_sizes(table, columns))
+            kinds = data.dtypes.items() if isinstance(data, pd.DataFrame) else []
+            marked = {str(name) for name, kind in kinds if isinstance(kind, pd.CategoricalDtype)}
+            sizes = array_sizes(table, columns)
+            encoder = expected.encoder(
+                columns,
+                sizes,
+                marked,
+                lambda: sample_rows(table, table.frame.count(), columns, sum(sizes), s.seed).inputs,
+            )
         _announce(encoder, {})
         return Quantiles(s.targets, self._rule(np.full(len(bands), _GIVEN_MIN_WIDTH)), encoder, bands, table.time_zone)
 

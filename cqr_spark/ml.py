@@ -13,9 +13,9 @@ from pyspark.sql import DataFrame
 from cqr_spark.errors import CQRError
 from cqr_spark.estimator import CQR
 from cqr_spark.model import CQRModel
-from cqr_spark.paths import is_ordinary
 from cqr_spark.quantile_models.specs import Pretrained
 from cqr_spark.settings import Settings
+from cqr_spark.storage.paths import is_ordinary
 
 
 class _CQRParams(HasFeaturesCol, HasLabelCol, DefaultParamsReadable, DefaultParamsWritable):

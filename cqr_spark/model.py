@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cqr_spark import store
 from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError, listing, suggestion
 from cqr_spark.localise.localisation import Localisation
@@ -17,8 +16,9 @@ from cqr_spark.quantile_models.columns import Column
 from cqr_spark.results import Drift, Evaluation, model_html
 from cqr_spark.scorer import Quantiles, Scorer
 from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
+from cqr_spark.storage import store
 from cqr_spark.tasks import Explain, Predict, Task, on_pandas
-from cqr_spark.validation import as_list
+from cqr_spark.validation import as_list, fold
 
 if TYPE_CHECKING:
     from cqr_spark.spark.inputs import Table
@@ -96,7 +96,7 @@ class CQRModel:
         from cqr_spark.spark.evaluation import evaluate, sample_for_report
         from cqr_spark.spark.session import plain_errors
 
-        table = self._table(data)
+        table = self._table(data, *as_list(by))
         with plain_errors():
             metrics, left_out = evaluate(table, self.scorer, as_list(by))
         return Evaluation(self, metrics, left_out, lambda: sample_for_report(table, self.scorer))
@@ -109,7 +109,9 @@ class CQRModel:
 
         s = DriftSettings(**settings)
         with plain_errors():
-            counts = count_windows(self._table(data), self.scorer, [one.clusters for one in self.localisations], s)
+            counts = count_windows(
+                self._table(data, s.time_col), self.scorer, [one.clusters for one in self.localisations], s
+            )
         return Drift(self, drift_tests(counts, self.scorer, self.localisations, s.false_alarm), s.false_alarm)
 
     def recalibrate(self, data: Any, *, match: Any = None, **settings: Any) -> "CQRModel":
@@ -120,7 +122,8 @@ class CQRModel:
         from cqr_spark.spark.evaluation import miss_rates
         from cqr_spark.spark.session import plain_errors
 
-        s, table = RecalibrationSettings(**settings), self._table(data)
+        s = RecalibrationSettings(**settings)
+        table = self._table(data, *(s.calibrate_by or []))
         kept: dict[str, Any] = {
             key: self.summary[key] for key in ("training_rows", "columns_left_out", "csv") if key in self.summary
         }
@@ -171,9 +174,9 @@ class CQRModel:
         store.save(path, "CQRModel", {"model": self}, overwrite)
 
     @classmethod
-    def load(cls, path: store.Location) -> "CQRModel":
+    def load(cls, path: store.Location, *, generation: int | None = None) -> "CQRModel":
         """From an ordinary path this needs no Spark."""
-        return store.Saved(path).part("model", "CQRModel")
+        return store.Saved(path, generation).part("model", "CQRModel")
 
     def position(self, target: str | None, alpha: float | None) -> tuple[int, int]:
         """Where a target and level stand among the model's. Either may be None if there is only one."""
@@ -200,10 +203,11 @@ class CQRModel:
         """The last task made, whose tables are worth keeping between calls on small frames."""
         return {}
 
-    def _table(self, data: Any) -> "Table":
+    def _table(self, data: Any, *also: str | None) -> "Table":
         from cqr_spark.spark.inputs import Table, as_spark
 
-        return Table(as_spark(data), self.scorer.quantiles.time_zone)
+        needed = set(map(fold, [*(column.name for column in self.columns), *self.targets, *also]))
+        return Table(as_spark(data, lambda name: fold(name) in needed), self.scorer.quantiles.time_zone)
 
     def apply(self, task: Task, data: Any, prefix: str = "") -> Any:
         if isinstance(data, pd.DataFrame):

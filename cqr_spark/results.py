@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cqr_spark.errors import CQRError, GateFailed
-from cqr_spark.paths import REPORT_FILES, check_folder, write_files
+from cqr_spark.storage.files import check_report, write_report
 from cqr_spark.validation import as_list
 
 if TYPE_CHECKING:
@@ -29,9 +29,9 @@ class Result:
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write `metrics.json` and `report.html`. JSON has no infinity or NaN, so those are null."""
-        check_folder(os.fspath(folder), REPORT_FILES, overwrite)
+        check_report(folder, overwrite)
         metrics = json.dumps(_finite(self.to_dict()), indent=1, allow_nan=False)
-        write_files(os.fspath(folder), dict(zip(REPORT_FILES, (metrics, self.to_html()))))
+        write_report(folder, (metrics, self.to_html()), overwrite)
 
 
 @dataclass(frozen=True, eq=False)

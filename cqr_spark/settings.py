@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from cqr_spark.errors import listing
 from cqr_spark.limits import check_limit
 from cqr_spark.quantile_models.specs import LocationScale, QuantileModel
-from cqr_spark.validation import Checked, Names, as_list
+from cqr_spark.validation import Checked, Names, as_list, fold, refuse_target_in
 
 Tails = Literal["symmetric", "asymmetric", "upper", "lower"]
 
@@ -83,6 +83,13 @@ class Settings(IntervalSettings):
     def targets(self) -> list[str]:
         return as_list(self.target)
 
+    def reads(self, column: str) -> bool:
+        """Whether fitting may read a column."""
+        given = self.quantile_model.columns
+        named = [*self.targets, *self.calibrate_by, *self.split_by, self.time_col, *given]
+        features = [column] if self.features is None and not given else [*(self.features or []), *self.categorical]
+        return fold(column) in {*map(fold, named), *({*map(fold, features)} - {*map(fold, self.exclude)})}
+
     def by_target(self, name: str, default: Any) -> list[Any]:
         """`floor`, `ceiling` or `integer`, for each target."""
         value = getattr(self, name)
@@ -95,8 +102,13 @@ class Settings(IntervalSettings):
         check_limit("targets", len(self.targets))
         for name in ("target", "features", "calibrate_by"):
             names = as_list(getattr(self, name))
-            if len(set(names)) < len(names) or (name == "target" and not names):
+            if len(set(map(fold if name == "calibrate_by" else str, names))) < len(names) or (
+                name == "target" and not names
+            ):
                 raise ValueError(f"{name} must list different columns, and got {listing(names) or 'none'}")
+        refuse_target_in(
+            self.targets, {"calibrate_by": self.calibrate_by, "quantile_model": self.quantile_model.columns}
+        )
         for name in ("floor", "ceiling", "integer"):
             value = getattr(self, name)
             if isinstance(value, dict) and (unknown := set(value) - set(self.targets)):

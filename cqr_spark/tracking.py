@@ -15,6 +15,8 @@ from cqr_spark.results import Evaluation
 
 try:
     import mlflow
+    from mlflow.models import ModelSignature
+    from mlflow.types import schema
 except ImportError:
     raise CQRError("Logging to MLflow needs the `mlflow` extra: install cqr-spark[mlflow].") from None
 
@@ -37,9 +39,22 @@ def log_model(model: Any, name: str = "model") -> str:
         # `loader_module` stores no pickle. MLflow 3 renamed the first argument.
         named = {"name" if int(mlflow.__version__.split(".")[0]) >= 3 else "artifact_path": name}
         what = {"loader_module": __name__, "data_path": str(Path(folder, "cqr_model"))}
-        return mlflow.pyfunc.log_model(
-            **named, **what, pip_requirements=[f"cqr-spark=={version('cqr-spark')}"]
-        ).model_uri
+        needs = [f"cqr-spark=={version('cqr-spark')}"]
+        return mlflow.pyfunc.log_model(**named, **what, signature=_signature(model), pip_requirements=needs).model_uri
+
+
+def _signature(model: CQRModel) -> ModelSignature:
+    """Inputs may have any type, and the model checks them: MLflow would refuse whole numbers for a `double`."""
+    typed = {"number": "double", "text": "string", "time": "datetime", "array": schema.Array(schema.DataType.double)}
+    kinds = {column.name: column.kind for column in reversed(model.columns)}
+    inputs = [
+        schema.ColSpec(
+            schema.AnyType() if hasattr(schema, "AnyType") else typed[kinds[name]], name
+        )  # From MLflow 2.19.
+        for name in dict.fromkeys(column.name for column in model.columns)
+    ]
+    outputs = [schema.ColSpec(kind, name) for name, kind in model.predict_task.fields.items()]
+    return ModelSignature(schema.Schema(inputs), schema.Schema(outputs))
 
 
 def log_evaluation(evaluation: Evaluation) -> None:
@@ -54,8 +69,20 @@ def log_evaluation(evaluation: Evaluation) -> None:
         mlflow.log_artifacts(folder)
 
 
+def open_experiment(name: str) -> None:
+    """Make an experiment the active one, creating it if need be. Jobs do so before they work, so as to fail early."""
+    try:
+        mlflow.set_experiment(name)
+    except (mlflow.MlflowException, ImportError) as error:
+        raise CQRError(
+            f"MLflow cannot open the experiment {name!r} at {mlflow.get_tracking_uri()}: "
+            f"{' '.join(str(error).split())} Check MLFLOW_TRACKING_URI. "
+            "On Databricks, an experiment's name is a path, such as /Shared/intervals."
+        ) from None
+
+
 def log_run(experiment: str, model: Any = None, evaluation: Evaluation | None = None) -> None:
-    mlflow.set_experiment(experiment)
+    open_experiment(experiment)
     with nullcontext() if mlflow.active_run() else mlflow.start_run():
         if model is not None:
             log_model(model)
@@ -68,7 +95,7 @@ class _Pyfunc:
         self._model = model
 
     def predict(self, rows: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """Only the new columns, as MLflow expects."""
+        """Return only the new columns, as MLflow expects."""
         scored = self._model.transform(rows, prefix="cqr_spark ").iloc[:, rows.shape[1] :]
         return scored.rename(columns=lambda name: name.removeprefix("cqr_spark "))
 

@@ -1,5 +1,6 @@
 """The base of every group of settings: unknown names and bad values become one readable error."""
 
+from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -14,6 +15,25 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
 
 
+def refuse_unknown(names: Iterable[str], known: Collection[str]) -> None:
+    for name in names:
+        if name not in known:
+            raise CQRError(f"There is no setting {name!r}. {suggestion(name, known)}")
+
+
+def refuse_target_in(targets: list[str], roles: dict[str, Any]) -> None:
+    """Refuse a target that also has one of these roles. Names match in any letter case, as columns do."""
+    for role, names in roles.items():
+        for name in filter(None, as_list(names)):
+            if fold(name) in map(fold, targets):
+                raise ValueError(f"The target {name!r} cannot also be in {role}: new rows do not have it")
+
+
+def fold(name: object) -> str:
+    """A name as it is compared: without letter case and outer spaces."""
+    return str(name).strip().casefold()
+
+
 Names = Annotated[list[str], BeforeValidator(as_list)]
 
 
@@ -24,9 +44,7 @@ class Checked(BaseModel):
 
     def __init__(self, **settings: Any) -> None:
         known = type(self).model_fields
-        for name in settings:
-            if name not in known:
-                raise CQRError(f"There is no setting {name!r}. {suggestion(name, known)}")
+        refuse_unknown(settings, known)
         if missing := [name for name, field in known.items() if field.is_required() and name not in settings]:
             words = "The setting {} is required." if len(missing) == 1 else "The settings {} are required."
             raise CQRError(words.format(listing(missing)))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 from databricks.bundles.jobs import Job
+from databricks.bundles.volumes import Volume
 
 from cqr_spark.spark.inputs import as_spark
 from tests.tables_for_tests import houses
@@ -60,5 +61,17 @@ def test_the_tasks_run_as_a_wheel_task_calls_them(spark, tmp_path, monkeypatch):
         for task in jobs("serverless", **variables)[name].tasks:
             run(task)
     assert spark.table("intervals").where("lower < upper").count() == 800  # And the session is still running.
+    served = sorted(tmp_path.glob("model/*/*"))
+    fit, gate, _ = jobs("serverless", **variables, min_coverage="0.999")["train_and_predict"].tasks
+    run(fit)
     with pytest.raises(SystemExit, match="below min_coverage"):
-        run(jobs("serverless", **variables, min_coverage="0.999")["train_and_predict"].tasks[1])
+        run(gate)
+    assert served and sorted(tmp_path.glob("model/*/*")) == served
+
+
+def test_the_bundle_makes_its_volume_notifies_and_renews_its_wheel():
+    bundle = yaml.safe_load((BUNDLE / "databricks.yml").read_text())
+    (volume,) = map(Volume.from_dict, bundle["resources"]["volumes"].values())
+    assert bundle["variables"]["volume"]["default"].endswith(f"/{volume.name}")
+    assert bundle["artifacts"]["wheel"]["dynamic_version"] is True
+    assert all(job.email_notifications.on_failure == ["x"] for job in jobs("classic", notify="x").values())

@@ -1,5 +1,6 @@
 import datetime
 import logging
+import uuid
 from decimal import Decimal
 
 import lightgbm
@@ -142,3 +143,46 @@ def test_dates_held_as_text_are_dates_on_both_engines(spark):
 def test_a_category_matches_in_another_letter_case(model):
     rows = houses(50)
     assert model.transform(rows.assign(town=rows["town"].str.upper()))["upper"].equals(model.transform(rows)["upper"])
+
+
+@pytest.mark.parametrize("engine", [lambda rows: rows, lambda rows: rows.astype({"shop": int, "band": str}), as_spark])
+def test_pretrained_boosters_read_every_frame_as_lightgbm_does(spark, engine):
+    rows, rng = houses(600), np.random.default_rng(0)
+    rows = rows.assign(rooms=rows["rooms"].astype(int), shop=pd.Categorical(rng.choice([10, 20, 30], 600)))
+    rows = rows.assign(band=pd.cut(rows["area"], 4, labels=["xs", "s", "m", "l"]), town=pd.Categorical(rows["town"]))
+    rows["price"] += 4 * (rows["shop"] == 20)
+    x = rows[["rooms", "shop", "band", "town"]]
+    boosters = [
+        lightgbm.LGBMRegressor(objective="quantile", alpha=a, n_estimators=20, verbose=-1).fit(
+            x, rows["price"], categorical_feature=["rooms", "shop", "town"]
+        )
+        for a in (0.05, 0.95)
+    ]
+    model = CQR(target="price", quantile_model=Pretrained(*boosters)).fit(engine(rows))
+    lo, hi = np.sort([booster.predict(x) for booster in boosters], axis=0)
+    np.testing.assert_allclose(model.transform(rows)["upper"], np.maximum(hi + model.q_hat, (lo + hi) / 2))
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "GMT+08:00", "Z", "UTC-3", "PST"])
+def test_zoned_and_far_times_score_alike_on_both_engines(spark, zone):
+    days = pd.to_datetime(["2024-03-31 00:30:00.25", "2024-03-31 01:30:00.00", "2024-10-27 23:00:00.00"], utc=True)
+    rows = houses(600).assign(day=days[np.arange(600) % 3].tz_convert("Asia/Tokyo"))
+    rows["price"] += np.random.default_rng(0).normal(size=600) * 9 * (rows.index % 3)
+    spark.conf.set("spark.sql.session.timeZone", zone)
+    try:
+        model = CQR(target="price", calibrate_by="day", quantile_model=QUICK).fit(as_spark(rows))
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", "Europe/Berlin")
+    far = [datetime.datetime(year, 7, 1, 22, 30, tzinfo=datetime.UTC) for year in (2100, 9999)]
+    for new in (rows, rows[:2].assign(day=pd.Series(far, dtype=object)), rows[:1].assign(day=[datetime.date.max])):
+        expected = collect(model.transform(as_spark(new)).select(*BOUNDS, "calibrated_on"))
+        pd.testing.assert_frame_equal(model.transform(new)[expected.columns], expected, check_dtype=False)
+    assert set(model.transform(rows)["calibrated_on"]) == {"group"}
+
+
+def test_columns_of_any_type_may_be_excluded_and_bins_are_categories(spark):
+    rows = houses(300).assign(at=datetime.time(9), key=[uuid.UUID(int=i) for i in range(300)], odd=[1, "a", 2j] * 100)
+    rows = rows.assign(band=pd.cut(rows["area"], 6)).drop(columns="area")
+    model = CQR(target="price", exclude=["at", "key", "odd"], quantile_model=QUICK).fit(rows)
+    assert model.transform(rows)["prediction"].corr(houses(300)["area"]) > 0.9 and model.evaluate(rows).coverage > 0.8
+    assert "band" not in CQR(target="price", exclude=["band", "odd"], quantile_model=QUICK).fit(rows).features

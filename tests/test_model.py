@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cqr_spark import CQRError, CQRModel, store
+from cqr_spark import CQRError, CQRModel
 from cqr_spark.spark.exchange import collect
 from cqr_spark.spark.inputs import as_spark
+from cqr_spark.storage import store
 from tests.tables_for_tests import houses
 
 NEW = houses(300, seed=5)
@@ -71,7 +72,7 @@ def test_saving_and_loading_change_nothing(model, rich_model, tmp_path, scheme):
 
 def test_damaged_newer_and_missing_models_say_so(model, tmp_path, monkeypatch):
     model.save(tmp_path / "m")
-    file = tmp_path / "m/generation=1/part-0.parquet"
+    (file,) = tmp_path.glob("m/generation=1/*.parquet")
     rows, whole = pq.ParquetFile(file).read().to_pylist(), file.read_bytes()
     rows[0]["data"] += b" "
     pq.write_table(pa.Table.from_pylist(rows), file)
@@ -89,13 +90,6 @@ def test_damaged_newer_and_missing_models_say_so(model, tmp_path, monkeypatch):
         model.save(tmp_path / "m", overwrite=True)
     with pytest.raises(CQRError, match=r"newer.*Upgrade"):
         CQRModel.load(tmp_path / "m")
-
-
-def test_a_torn_generation_gives_way_to_the_last_whole_one(model, tmp_path, caplog):
-    model.save(tmp_path)
-    (tmp_path / "generation=2").mkdir()
-    (tmp_path / "generation=2/part-0.parquet").write_bytes(b"PAR1")
-    assert CQRModel.load(tmp_path).q_hat == model.q_hat and "generation 2 cannot be read" in caplog.text
 
 
 def test_a_model_of_format_1_opens_whole_without_pyspark():

@@ -1,6 +1,7 @@
 # From this folder: databricks bundle deploy --target serverless --var catalog=…,target_column=…
 bundle:
   name: cqr_spark
+  databricks_cli_version: ">= 0.245.0"
 
 include:
   - resources/*.yml
@@ -9,13 +10,21 @@ artifacts:
   wheel:
     type: whl
     path: .
-    build: python3 -m pip wheel --no-deps --wheel-dir dist ../..
+    build: rm -rf dist && python3 -m pip wheel --no-deps --wheel-dir dist ../..
+    dynamic_version: true  # Serverless keeps a wheel by its version, so each deployment needs a new one.
+
+resources:
+  volumes:
+    models:
+      catalog_name: ${var.catalog}
+      schema_name: ${var.schema}
+      name: cqr_spark
 
 variables:
   catalog: {default: main}
   schema: {default: default}
   volume:
-    description: A Unity Catalog Volume, for the model and the reports.
+    description: Where models and reports go. The default is the Volume above, which deploying creates.
     default: /Volumes/${var.catalog}/${var.schema}/cqr_spark
   training_table: {default: "${var.catalog}.${var.schema}.training"}
   test_table: {default: "${var.catalog}.${var.schema}.test"}
@@ -24,6 +33,9 @@ variables:
   target_column: {default: y}
   alpha: {default: "0.1"}
   min_coverage: {default: "0.85"}
+  notify:
+    description: The address that is told when a job fails.
+    default: ${workspace.current_user.userName}
   node_type:
     description: For the classic target. The default is an AWS type.
     default: i3.xlarge

@@ -10,12 +10,12 @@ from sklearn.datasets import load_diabetes
 from cqr_spark.cli.options import Demo
 from cqr_spark.estimator import CQR
 from cqr_spark.model import CQRModel
-from cqr_spark.paths import replacing
 from cqr_spark.report import band
 from cqr_spark.report.style import png
 from cqr_spark.results import Evaluation
 from cqr_spark.spark.exchange import collect
 from cqr_spark.spark.inputs import as_spark
+from cqr_spark.storage.files import new_file
 from cqr_spark.toy import toy_table
 
 log = logging.getLogger("cqr_spark")
@@ -29,7 +29,7 @@ def demo(spark: SparkSession, job: Demo) -> str:
     toy = models["cqr"].evaluate(test, by="x")
     toy.save(folder / "toy", overwrite=True)
     models["cqr"].save(folder / "toy_model", overwrite=True)
-    with replacing(folder / "toy.png") as file:
+    with new_file(folder / "toy.png", overwrite=True) as file:
         file.write_bytes(png(band(models["cqr"], toy.sample, "x")))
 
     log.info("The diabetes table that scikit-learn ships (Efron et al., 2004)")

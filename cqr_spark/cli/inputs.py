@@ -1,20 +1,17 @@
 """Opening what a job reads: its model, and its tables or single-cell files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from cqr_spark.cli import options
-from cqr_spark.paths import is_ordinary
-from cqr_spark.quantile_models.columns import fold
-from cqr_spark.tables.locations import format_among, format_of, local_files
-from cqr_spark.validation import Checked
-
-if TYPE_CHECKING:
-    from cqr_spark.tables.csv_table import Wanted
+from cqr_spark.storage.paths import TABLE, local_path
+from cqr_spark.tables.locations import Wanted, format_of, list_table
+from cqr_spark.validation import Checked, fold
 
 _HOMES = {"CQRModel": "model", "CellModel": "singlecell", "FittedForecaster": "forecasting"}
-UsesModel = TypeVar("UsesModel", bound=options.UsesModel)
 
 
 def part_of(job: Checked, settings: type[Checked]) -> dict[str, Any]:
@@ -22,52 +19,65 @@ def part_of(job: Checked, settings: type[Checked]) -> dict[str, Any]:
     return {name: getattr(job, name) for name in job.model_fields_set if name in settings.model_fields}
 
 
-def load_model(location: str) -> Any:
+def load_model(location: str, generation: int | None) -> Any:
     """A saved model of whichever kind."""
-    from cqr_spark.store import Saved
+    from cqr_spark.storage.store import Saved
 
-    saved = Saved(location)
+    saved = Saved(location, generation)
     kind = saved.kind if saved.kind in _HOMES else "CQRModel"
     getattr(import_module(f"cqr_spark.{_HOMES[kind]}"), kind)
     return saved.part("model", kind)
 
 
-def remembering_csv(model: Any, job: options.Reads) -> Any:
-    """The model, with the settings that say what a CSV's values mean. Later files must be read in the same way."""
-    if hasattr(model, "model"):
-        return replace(model, model=remembering_csv(model.model, job))
-    return replace(model, summary=model.summary | {"csv": {"na_values": job.na_values, "drop_units": job.drop_units}})
-
-
-def as_at_fit(job: UsesModel, model: Any) -> UsesModel:
-    remembered = {"na_values": [], "drop_units": []} | getattr(model, "model", model).summary.get("csv", {})
-    return job.model_copy(update={name: [*values, *getattr(job, name)] for name, values in remembered.items()})
-
-
 def is_cell_file(location: str) -> bool:
-    kind = format_among(location, list(local_files(location))) if is_ordinary(location) else format_of(location)
-    return kind in ("h5ad", "h5", "mtx")
+    return (list_table(location).kind if local_path(location) else format_of(location)) in ("h5ad", "h5", "mtx")
 
 
-def read(spark: Any, job: options.Reads, location: str | None, wanted: "Wanted", as_written: bool = False) -> Any:
-    """A Spark frame; or the location itself, for a single-cell file."""
-    from cqr_spark.tables.reading import read_table
-    from cqr_spark.tables.settings import CsvSettings
+class Reader:
+    """Opens a job's tables. What is settled about one CSV file holds for the next, and is kept with the model."""
 
-    if location is None or is_cell_file(location):
-        return location
-    return read_table(spark, location, CsvSettings(**part_of(job, CsvSettings)), wanted, as_written)
+    def __init__(self, spark: Any, job: options.Reads, model: Any = None) -> None:
+        from cqr_spark.tables.settings import CsvSettings
+
+        self._spark, self._settings = spark, CsvSettings(**part_of(job, CsvSettings))
+        self._memory = (
+            {} if model is None else {"na_values": []} | getattr(model, "model", model).summary.get("csv", {})
+        )
+
+    def __call__(self, location: str | None, wanted: Wanted, as_written: bool = False) -> Any:
+        """A Spark frame; or the location itself, for a single-cell file."""
+        from cqr_spark.tables.reading import read_table
+
+        if location is None or is_cell_file(location):
+            return location
+        return read_table(self._spark, location, self._settings, wanted, as_written, self._memory)
+
+    @contextmanager
+    def kept(self, location: str, wanted: Wanted) -> Iterator[Any]:
+        """For jobs that pass over their input several times. Text is slow to parse, so it is parsed once."""
+        from cqr_spark.spark.exchange import kept
+
+        data = self(location, wanted)
+        is_text = not location.startswith(TABLE) and list_table(location).kind in ("csv", "json")
+        with kept(data) if is_text and not data.isLocal() else nullcontext(data) as rows:
+            yield rows
+
+    def remembered_by(self, model: Any) -> Any:
+        """The model, with all that was told or found about the files."""
+        if hasattr(model, "model"):
+            return replace(model, model=self.remembered_by(model.model))
+        csv = self._memory | self._settings.after(self._memory).to_remember()
+        return replace(model, summary=model.summary | {"csv": csv})
 
 
-def wanted_by(roles: dict[str, Any], others: str | None = None) -> "Wanted":
+def wanted_by(roles: dict[str, Any], others: str | None = None) -> Wanted:
     """How a CSV's columns are to be read. `roles` lists names for each way; of two ways, the later wins."""
     ways = {fold(name): None if way == "none" else way for way, names in roles.items() for name in names if name}
     return lambda name: ways.get(fold(name), others)
 
 
-def wanted_to_fit(job: options.Fit) -> "Wanted":
-    spec = job.quantile_model
-    given = [name for part in spec.parts() for name in part] if spec.kind == "precomputed" else []
+def wanted_to_fit(job: options.Fit) -> Wanted:
+    given = job.quantile_model.columns
     roles = {
         "any": [*(job.features or []), job.time_col],
         "none": [*job.exclude, "_row"],
@@ -78,13 +88,13 @@ def wanted_to_fit(job: options.Fit) -> "Wanted":
     return wanted_by(roles, "any" if job.features is None and not given else None)
 
 
-def wanted_to_forecast(s: dict[str, Any]) -> "Wanted":
+def wanted_to_forecast(s: dict[str, Any]) -> Wanted:
     return wanted_by(
         {"any": [s["time_col"], *s["static"], *s["known"]], "text": s["series_col"], "number": [s["target"]]}
     )
 
 
-def wanted_to_use(model: Any, labelled: bool, time_col: str | None = None) -> "Wanted":
+def wanted_to_use(model: Any, labelled: bool, time_col: str | None = None) -> Wanted:
     if type(model).__name__ == "FittedForecaster":
         return wanted_to_forecast(model.settings)
     core = getattr(model, "model", model)

@@ -2,21 +2,17 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from pyspark.sql import SparkSession
 
-from cqr_spark import store
 from cqr_spark.cli import options
 from cqr_spark.cli.inputs import (
-    UsesModel,
-    as_at_fit,
+    Reader,
     is_cell_file,
     load_model,
     part_of,
-    read,
-    remembering_csv,
     wanted_to_fit,
     wanted_to_forecast,
     wanted_to_use,
@@ -28,7 +24,6 @@ from cqr_spark.model import CQRModel
 from cqr_spark.results import coverage_limits
 from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
 from cqr_spark.singlecell.settings import CellInput, CellSettings
-from cqr_spark.spark.exchange import kept
 from cqr_spark.tables.locations import format_of
 from cqr_spark.tables.writing import check_output, write_table
 
@@ -36,7 +31,6 @@ log = logging.getLogger("cqr_spark")
 
 
 def fit(spark: SparkSession, job: options.Fit) -> str:
-    store.check_destination(job.model, job.overwrite)
     _check_tracking(job)
     estimator: Any = CQR(**part_of(job, Settings))
     if is_cell_file(job.input) or job.counts_col:
@@ -45,9 +39,9 @@ def fit(spark: SparkSession, job: options.Fit) -> str:
         estimator = CellCQR(**part_of(job, Settings), **part_of(job, CellSettings))
     elif given := part_of(job, CellSettings):
         raise CQRError(f"{listing(given)} is for single-cell input. Give an .h5ad or 10x file, or set counts_col.")
-    wanted = wanted_to_fit(job)
-    with _read_once(read(spark, job, job.input, wanted), job.input) as data:
-        model = remembering_csv(estimator.fit(data, read(spark, job, job.calibration, wanted)), job)
+    read, wanted = Reader(spark, job), wanted_to_fit(job)
+    with read.kept(job.input, wanted) as data:
+        model = read.remembered_by(estimator.fit(data, read(job.calibration, wanted)))
     model.save(job.model, overwrite=job.overwrite)
     _track(job, model=model)
     return _describe(model, job.model)
@@ -62,12 +56,12 @@ def explain(spark: SparkSession, job: options.Explain) -> str:
 
 
 def _score(spark: SparkSession, job: options.Predict, method: str, settings: dict[str, Any]) -> str:
-    model, job = _load(job)
+    model, read = _load(spark, job)
     wanted, as_h5ad = wanted_to_use(model, labelled=False), format_of(job.output) == "h5ad" and _is_for_cells(model)
     if not as_h5ad:
         check_output(spark, job.output, job.overwrite)
     forecasts = type(model).__name__ == "FittedForecaster"
-    data = read(spark, job, job.input, wanted, as_written=format_of(job.output) == "csv" and not forecasts)
+    data = read(job.input, wanted, as_written=format_of(job.output) == "csv" and not forecasts)
     if (
         not isinstance(data, str) and data.isEmpty()
     ):  # Or an upstream failure would replace the last output with nothing.
@@ -79,7 +73,7 @@ def _score(spark: SparkSession, job: options.Predict, method: str, settings: dic
         return f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
     if forecasts:
         settings.pop("target", None)
-        future = read(spark, job, job.future, wanted)
+        future = read(job.future, wanted)
         out = (
             model.predict(data, future=future)
             if method == "transform"
@@ -94,13 +88,13 @@ def _score(spark: SparkSession, job: options.Predict, method: str, settings: dic
 
 def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
     _check_tracking(job)
-    model, job = _load(job)
+    model, read = _load(spark, job)
     if not hasattr(model, "evaluate"):
         raise CQRError("A forecaster is judged by a backtest. Run `forecast` with --backtest.")
     if job.min_coverage is not None:
         coverage_limits(job.min_coverage, getattr(model, "model", model).alphas)
     log.info("Evaluating")
-    with _read_once(read(spark, job, job.input, wanted_to_use(model, labelled=True)), job.input) as data:
+    with read.kept(job.input, wanted_to_use(model, labelled=True)) as data:
         evaluation = model.evaluate(data, by=job.by, **_cells(model, job))
         log.info("Writing the report")
         evaluation.save(job.output, overwrite=job.overwrite)
@@ -109,25 +103,27 @@ def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
     if job.min_coverage is not None:
         with _summary_first(summary):
             evaluation.require_coverage(job.min_coverage)
+    if job.promote_to:
+        model.save(job.promote_to, overwrite=job.overwrite)
+        summary += f"\nThe model met min_coverage, and was saved to {job.promote_to}."
     return summary
 
 
 def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
-    store.check_destination(job.output, job.overwrite)
-    model, job = _load(job)
+    model, read = _load(spark, job)
     settings = part_of(job, RecalibrationSettings) | _cells(model, job)
     if job.match:
-        settings["match"] = read(spark, job, job.match, wanted_to_use(model, labelled=False))
-    with _read_once(read(spark, job, job.input, wanted_to_use(model, labelled=True)), job.input) as data:
-        model = model.recalibrate(data, **settings)
+        settings["match"] = read(job.match, wanted_to_use(model, labelled=False))
+    with read.kept(job.input, wanted_to_use(model, labelled=True)) as data:
+        model = read.remembered_by(model.recalibrate(data, **settings))
     model.save(job.output, overwrite=job.overwrite)
     return _describe(model, job.output)
 
 
 def monitor(spark: SparkSession, job: options.Monitor) -> str:
-    model, job = _load(job)
+    model, read = _load(spark, job)
     log.info("Testing for drift")
-    with _read_once(read(spark, job, job.input, wanted_to_use(model, True, job.time_col)), job.input) as data:
+    with read.kept(job.input, wanted_to_use(model, True, job.time_col)) as data:
         drift = model.monitor(data, **part_of(job, DriftSettings), **_cells(model, job))
     drift.save(job.output, overwrite=job.overwrite)
     summary = f"{drift!r}\nWrote metrics.json and report.html to {job.output}."
@@ -141,14 +137,13 @@ def forecast(spark: SparkSession, job: options.Forecast) -> str:
     from cqr_spark.forecasting import Forecaster
 
     check_output(spark, job.output, job.overwrite)
-    if job.model:
-        store.check_destination(job.model, job.overwrite)
     if is_cell_file(job.input):
         raise CQRError(f"{job.input!r} is a single-cell file, and forecast needs a table of series, time and value.")
     forecaster, wanted, lines = Forecaster(**part_of(job, ForecastSettings)), wanted_to_forecast(dict(job)), []
-    with _read_once(read(spark, job, job.input, wanted), job.input) as history:
-        future = read(spark, job, job.future, wanted)
-        fitted = remembering_csv(forecaster.fit(history), job)
+    read = Reader(spark, job)
+    with read.kept(job.input, wanted) as history:
+        future = read(job.future, wanted)
+        fitted = read.remembered_by(forecaster.fit(history))
         if job.model:
             fitted.save(job.model, overwrite=job.overwrite)
             lines.append(f"Saved the forecaster to {job.model}.")
@@ -166,21 +161,15 @@ def _is_for_cells(model: Any) -> bool:
     return type(model).__name__ == "CellModel"
 
 
-def _load(job: UsesModel) -> tuple[Any, UsesModel]:
-    model = load_model(job.model)
+def _load(spark: SparkSession, job: options.UsesModel) -> tuple[Any, Reader]:
+    model = load_model(job.model, job.generation)
     if is_cell_file(job.input) and not _is_for_cells(model):
         raise CQRError(f"{job.input!r} is a single-cell file, and the model was fitted on a table. Give a table.")
-    return model, as_at_fit(job, model)
+    return model, Reader(spark, job, model)
 
 
 def _cells(model: Any, job: options.UsesModel) -> dict[str, Any]:
     return part_of(job, CellInput) if _is_for_cells(model) else {}
-
-
-def _read_once(data: Any, location: str) -> Any:
-    """Text is slow to parse, and these jobs pass over their input several times."""
-    slow = format_of(location) in ("csv", "json") and not data.isLocal()
-    return kept(data) if slow else nullcontext(data)
 
 
 @contextmanager
@@ -211,7 +200,9 @@ def _describe(model: Any, location: str) -> str:
 
 def _check_tracking(job: options.Tracks) -> None:
     if job.mlflow_experiment:
-        import cqr_spark.tracking  # noqa: F401  (It fails now if MLflow is missing, not after the work.)
+        from cqr_spark.tracking import open_experiment
+
+        open_experiment(job.mlflow_experiment)
 
 
 def _track(job: options.Tracks, **what: Any) -> None:

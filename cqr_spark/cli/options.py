@@ -31,6 +31,7 @@ class Reads(CsvSettings, Job):
 
 class UsesModel(CellInput, Reads):
     model: str = Field(description="Folder of the saved model.")
+    generation: int | None = Field(None, ge=1, description="Which save of the model to use. By default, the newest.")
 
 
 class WritesTable(Checked):
@@ -72,6 +73,13 @@ class Evaluate(Tracks, UsesModel):
     min_coverage: float | list[float] | None = Field(
         None, description="Fail below this; one value, or one for each alpha."
     )
+    promote_to: str | None = Field(None, description="Folder to save the model to as well, if it meets min_coverage.")
+
+    @model_validator(mode="after")
+    def _has_a_gate(self) -> "Evaluate":
+        if self.promote_to and self.min_coverage is None:
+            raise ValueError("promote_to needs min_coverage, which the model must meet")
+        return self
 
 
 class Recalibrate(UsesModel, RecalibrationSettings):
@@ -94,12 +102,6 @@ class Forecast(Reads, WritesTable, ForecastSettings):
     model: str | None = Field(None, description="Folder to save the forecaster in, for `predict` and `explain`.")
     backtest: str | None = Field(None, description="Folder for the metrics.json and report.html of a rolling backtest.")
     windows: int = Field(3, ge=1, le=100, description="Horizons that the backtest goes back.")
-
-    @model_validator(mode="after")
-    def _distinct_places(self) -> "Forecast":
-        if self.output in (self.model, self.backtest):
-            raise ValueError("output, model and backtest must be different places")
-        return self
 
 
 class Demo(Job):

@@ -1,6 +1,5 @@
 """Times as positions, and positions as times, in Spark expressions."""
 
-import datetime
 from typing import Any
 
 import pandas as pd
@@ -13,7 +12,7 @@ from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.frequency import DAY, SECOND, Frequency
 from cqr_spark.quantile_models.pandas_inputs import header_of
 from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import Table
+from cqr_spark.spark.inputs import Table, lasting, wall_time
 from cqr_spark.spark.splits import holds_dates, time_of
 
 _SERIES, _ROWS = 50, 100_000
@@ -70,10 +69,9 @@ class Clock:
         if frequency.unit == "number":
             return (time + units).cast(self.type)
         if frequency.unit == "microsecond":
-            return F.timestamp_micros(position + units) if zoned else (time + _lasting(units)).cast(self.type)
+            return F.timestamp_micros(position + units) if zoned else (time + lasting(units)).cast(self.type)
         if zoned:
-            epoch = F.lit(datetime.date(1970, 1, 1)).cast("timestamp_ntz")
-            time = epoch + _lasting(F.unix_micros(F.from_utc_timestamp(time, zone)))
+            time = wall_time(time, self._table.time_zone)
         if frequency.unit == "month":
             moved = time + F.make_interval(months=units.cast("int"))
             if frequency.month_end:
@@ -87,7 +85,3 @@ class Clock:
             parts = (F.extract(F.lit(part), moved) for part in ("year", "month", "day", "hour", "minute", "second"))
             return F.make_timestamp(*parts, zone)  # type: ignore[call-overload]
         return moved.cast(self.type)
-
-
-def _lasting(microseconds: Expression) -> Expression:
-    return F.make_dt_interval(secs=microseconds.cast("decimal(18, 0)") / SECOND)

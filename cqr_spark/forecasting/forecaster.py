@@ -12,7 +12,6 @@ from pyspark.sql import Column as Expression
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cqr_spark import store
 from cqr_spark.blobs import saved
 from cqr_spark.drift import drift_tests
 from cqr_spark.errors import CQRError
@@ -32,6 +31,7 @@ from cqr_spark.spark.exchange import collect, kept
 from cqr_spark.spark.inputs import Table, as_spark
 from cqr_spark.spark.monitoring import count_windows
 from cqr_spark.spark.session import plain_errors
+from cqr_spark.storage import store
 from cqr_spark.tasks import Task
 
 log = logging.getLogger("cqr_spark")
@@ -67,7 +67,7 @@ class Forecaster:
 
     def _read(self, data: Any) -> tuple[History, int]:
         s = self.settings
-        table = Table(as_spark(data), own_time_zone(data, s.time_col))
+        table = Table(as_spark(data, s.reads), own_time_zone(data, s.time_col))
         clock = Clock(table, s.time_col)
         sample = clock.sample(series_id(table, s), value(table, s))
         frequency = choose_frequency(s.frequency, sample, clock.is_time)
@@ -154,8 +154,8 @@ class FittedForecaster:
         store.save(path, "FittedForecaster", {"model": self}, overwrite)
 
     @classmethod
-    def load(cls, path: store.Location) -> "FittedForecaster":
-        return store.Saved(path).part("model", "FittedForecaster")
+    def load(cls, path: store.Location, *, generation: int | None = None) -> "FittedForecaster":
+        return store.Saved(path, generation).part("model", "FittedForecaster")
 
     def __repr__(self) -> str:
         s = self._s
@@ -165,7 +165,7 @@ class FittedForecaster:
         return self.model._repr_html_()
 
     def read(self, history: Any) -> History:
-        return History(Table(as_spark(history), self.time_zone), self._s, self.frequency)
+        return History(Table(as_spark(history, self._s.reads), self.time_zone), self._s, self.frequency)
 
     def scored(self, history: History, future: Table | None, task: Task) -> tuple[DataFrame, dict[str, Expression]]:
         """A row for each series and horizon, and the expressions over it that give the output's columns."""
@@ -201,7 +201,7 @@ class FittedForecaster:
         with plain_errors():
             history = self.read(data)
             if future is not None:
-                future = history.alike(as_spark(future))
+                future = history.alike(as_spark(future, self._s.reads))
                 history = history.with_series_of(future)
             rows, columns = self.scored(history, future, task)
             out = [values.alias(name) for name, values in columns.items()]

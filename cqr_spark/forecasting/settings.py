@@ -4,7 +4,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from cqr_spark.quantile_models.specs import LightGBMQuantiles, Precomputed, Pretrained, QuantileModel
 from cqr_spark.settings import IntervalSettings, Tails
-from cqr_spark.validation import Names
+from cqr_spark.validation import Names, fold, refuse_target_in
 
 _BOOSTERS = {
     "n_estimators": 300,
@@ -39,12 +39,17 @@ class ForecastSettings(IntervalSettings):
     )
     training_rows: int = Field(300_000, ge=100, description="About how many (series, origin, horizon) rows train.")
 
+    def reads(self, column: str) -> bool:
+        """Whether a forecaster reads a column."""
+        return fold(column) in map(fold, [self.target, self.time_col, *self.series_col, *self.static, *self.known])
+
     @model_validator(mode="after")
     def _can_forecast(self) -> "ForecastSettings":
         if isinstance(self.quantile_model, Precomputed | Pretrained):
             raise ValueError("A forecaster trains its own model. Use location_scale or lightgbm as quantile_model")
-        if self.target in self.static + self.known:
-            raise ValueError(f"The target {self.target!r} cannot also be a covariate: its future is not known")
+        refuse_target_in(
+            [self.target], {role: getattr(self, role) for role in ("static", "known", "series_col", "time_col")}
+        )
         if self.floor is not None and self.ceiling is not None and not self.floor < self.ceiling:
             raise ValueError(f"floor must be below ceiling, and got {self.floor} and {self.ceiling}")
         return self

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.blobs import saved
-from cqr_spark.quantile_models.columns import Column, Inputs, Text, fold
+from cqr_spark.quantile_models.columns import Column, Inputs, Text
+from cqr_spark.validation import fold
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 _BOOLEANS = {"true": "1", "false": "0"}

@@ -9,6 +9,7 @@ import pandas as pd
 
 from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError, listing, suggestion
+from cqr_spark.validation import fold
 
 # For each way of reading a column, the kinds of table column that will do. "null" is a column with no value at all.
 _ACCEPTS = {
@@ -40,10 +41,6 @@ class Text(NamedTuple):
 
 Inputs = Mapping[Column, Any]
 """A batch: float arrays for numbers and times, a sequence of arrays for arrays, and `Text`."""
-
-
-def fold(name: object) -> str:
-    return str(name).strip().casefold()
 
 
 class Header:

@@ -1,6 +1,5 @@
 """Reading a model's inputs from a pandas frame. `spark.inputs` does the same for Spark."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -9,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.errors import CQRError
-from cqr_spark.quantile_models.columns import ISO_DATE, NOT_DATES, Column, Header, Inputs, Text
+from cqr_spark.quantile_models.columns import Column, Header, Inputs, Text
+from cqr_spark.quantile_models.times import in_seconds, parse_times, spelt, wall_clock
 
 _INFERRED = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal", "boolean"], "number"),
     **dict.fromkeys(["date", "datetime", "datetime64", "period"], "time"),
-    **dict.fromkeys(["string", "mixed-integer", "mixed"], "text"),
+    **dict.fromkeys(["string", "mixed-integer", "mixed", "interval", "time"], "text"),
 }
 
 
@@ -35,9 +35,11 @@ def read_inputs(frame: pd.DataFrame, header: Header, columns: Iterable[Column], 
             name = header.bind(column)
             values, kind = frame[name], header.kinds[name]
         if column.kind == "text":
-            inputs[column] = Text(values, typed=kind != "text")
+            inputs[column] = Text(spelt(wall_clock(values, time_zone)) if kind == "time" else values, kind != "text")
         elif column.kind == "time":
-            inputs[column] = _seconds(_parsed(values, column.name) if kind == "text" else values, time_zone)
+            inputs[column] = in_seconds(
+                parse_times(values, column.name) if kind == "text" else wall_clock(values, time_zone)
+            )
         elif column.kind == "array":
             inputs[column] = [value.toArray() if hasattr(value, "toArray") else value for value in values]
         else:
@@ -53,20 +55,9 @@ def with_dates_read(columns: list[Column], inputs: Inputs, categorical: set[str]
         values = inputs[column]
         if column.kind == "text" and column.name not in categorical and values.values.notna().any():
             with suppress(CQRError):
-                column, values = Column(column.name, "time"), _seconds(_parsed(values.values, column.name), "UTC")
+                column, values = Column(column.name, "time"), in_seconds(parse_times(values.values, column.name))
         read[column] = values
     return list(read), read
-
-
-def _parsed(text: pd.Series, name: str) -> pd.Series:
-    which, distinct = pd.factorize(text)
-    times = np.full(len(distinct) + 1, "NaT", "datetime64[us]")
-    for i, value in enumerate(map(str, distinct)):
-        with suppress(ValueError):  # A thirteenth month, say.
-            times[i] = value if re.match(ISO_DATE, value) else "NaT"
-        if value and np.isnat(times[i]):
-            raise CQRError(NOT_DATES.format(name=name) + value)
-    return pd.Series(times[which])
 
 
 def _all_missing(values: pd.Series) -> bool:
@@ -84,11 +75,3 @@ def _kind(values: pd.Series) -> str:
         return "array"
     inferred = pd.api.types.infer_dtype(present)
     return _INFERRED.get(inferred, inferred)
-
-
-def _seconds(values: pd.Series, time_zone: str) -> np.ndarray:
-    times = values.dt.to_timestamp() if isinstance(values.dtype, pd.PeriodDtype) else pd.to_datetime(values)
-    if times.dt.tz is not None:
-        times = times.dt.tz_convert(time_zone).dt.tz_localize(None)
-    microseconds = times.to_numpy().astype("datetime64[us]")
-    return np.where(np.isnat(microseconds), np.nan, microseconds.astype(np.int64) / 1e6)

@@ -19,7 +19,14 @@ def _check_lightgbm(params: dict[str, Any]) -> None:
         )
 
 
-class _Trained(Checked):
+class _Choice(Checked):
+    @property
+    def columns(self) -> list[str]:
+        """The table's columns that hold its band."""
+        return []
+
+
+class _Trained(_Choice):
     params: dict[str, Any] = Field(default_factory=dict, description="Passed to LightGBM, under any of its names.")
 
     def __init__(self, **settings: Any) -> None:
@@ -49,7 +56,7 @@ class LightGBMQuantiles(_Trained):
     kind: Literal["lightgbm"] = "lightgbm"
 
 
-class _Given(Checked):
+class _Given(_Choice):
     """With several targets, each part is a list with one item for each."""
 
     lower: Any
@@ -71,6 +78,10 @@ class Precomputed(_Given):
     lower: str | list[str] | None
     upper: str | list[str] | None
     center: str | list[str] | None = None
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for part in self.parts() for name in part if name]
 
 
 class Pretrained(_Given):

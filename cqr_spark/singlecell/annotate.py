@@ -10,23 +10,23 @@ import pandas as pd
 from pyspark.sql import DataFrame
 
 from cqr_spark.errors import CQRError
-from cqr_spark.paths import absolute, replacing
 from cqr_spark.singlecell.formats import H5ad, InMemory
 from cqr_spark.singlecell.sources import NUMBER
 from cqr_spark.spark.exchange import collect, kept
 from cqr_spark.spark.inputs import col
+from cqr_spark.storage.files import new_file
 
 _VALUES_AT_ONCE = 10_000_000
 
 
-def write_h5ad(file: Any, results: DataFrame, key: str, output: str) -> None:
+def write_h5ad(file: Any, results: DataFrame, key: str, output: str, overwrite: bool) -> None:
     """`results` has `NUMBER` and the columns to store. They reach the driver a few at a time."""
     if key in file.obsm_keys:
         raise CQRError(f"The file already has obsm[{key!r}], which the results would replace. Set prefix.")
     names = [name for name in results.columns if name != NUMBER]
     step = max(_VALUES_AT_ONCE // file.cells, 1)
     pandas_3_text = anndata.settings.override(allow_write_nullable_strings=True)
-    with replacing(absolute(output)) as copy, kept(results) as rows, pandas_3_text:
+    with new_file(output, overwrite) as copy, kept(results) as rows, pandas_3_text:
         _copy(file, copy)
         with h5py.File(copy, "r+") as out:
             group = out.require_group("obsm").create_group(key)

@@ -3,7 +3,7 @@
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,15 +12,13 @@ from pyspark.sql import Column as Condition
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from cqr_spark import store
 from cqr_spark.blobs import saved
-from cqr_spark.errors import CQRError, listing, suggestion
+from cqr_spark.errors import CQRError, listing
 from cqr_spark.estimator import CQR
 from cqr_spark.model import CQRModel
-from cqr_spark.paths import absolute, check_writable, refuse_existing, refuse_overlap
 from cqr_spark.quantile_models.specs import Precomputed, Pretrained
 from cqr_spark.results import Drift, Evaluation
-from cqr_spark.settings import Settings
+from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
 from cqr_spark.singlecell.annotate import write_h5ad
 from cqr_spark.singlecell.dataset import PROTEIN_WORDS
 from cqr_spark.singlecell.expression import IN_WORDS, Expression, learn_expression, what_it_holds
@@ -32,10 +30,14 @@ from cqr_spark.spark.exchange import kept
 from cqr_spark.spark.inputs import Table, col
 from cqr_spark.spark.session import plain_errors
 from cqr_spark.spark.splits import latest, some_units, time_of, uniform, unit_of
-from cqr_spark.validation import as_list
+from cqr_spark.storage import store
+from cqr_spark.storage.files import check_target
+from cqr_spark.storage.paths import refuse_overlap
+from cqr_spark.validation import as_list, refuse_unknown
 
 log = logging.getLogger("cqr_spark")
 Source = FileCells | TableCells
+_EXPLAINING = ["trace", "target", "alpha"]
 _USUAL_SLICES = re.compile(r"cell[ _.]?type.*|sample([ _.]?id)?|donor([ _.]?id)?|batch", re.IGNORECASE)
 _OF_PROTEINS = re.compile(f"{PROTEIN_WORDS}|totalvi|multivi|wnn|mofa|apca", re.IGNORECASE)
 
@@ -50,9 +52,7 @@ class CellCQR:
     """Takes the settings of `CQR`, where `features` names `obs` columns, and those of `CellSettings`."""
 
     def __init__(self, **settings: Any) -> None:
-        known = Settings.model_fields | CellSettings.model_fields
-        for name in set(settings) - set(known):
-            raise CQRError(f"There is no setting {name!r}. {suggestion(name, known)}")
+        refuse_unknown(settings, Settings.model_fields | CellSettings.model_fields)
         self.cell_settings = CellSettings(**{k: v for k, v in settings.items() if k in CellSettings.model_fields})
         self._given = {k: v for k, v in settings.items() if k in Settings.model_fields}
         self.settings = Settings(**self._given)
@@ -182,7 +182,7 @@ class CellModel:
 
     def explain(self, data: Any, **options: Any) -> DataFrame:
         """Takes the keywords of `CQRModel.explain`."""
-        source = self._open(data, options)
+        source = self._open(data, options, [*_EXPLAINING, "prefix"])
         return self._without_features(self.model.explain(self.features.table(source, False), **options)).drop(NUMBER)
 
     def annotate(
@@ -202,20 +202,15 @@ class CellModel:
             input=os.fspath(data) if isinstance(data, str | os.PathLike) else None,
             proteins=options.get("proteins"),
         )
-        check_writable(absolute(output))
-        refuse_existing(output, absolute(output).exists(), overwrite)
-        source = self._open(data, options)
+        check_target(output, overwrite)
+        source = self._open(data, options, _EXPLAINING if explain else [])
         if not isinstance(source, FileCells) or options.get("trace"):
             raise CQRError("An .h5ad output needs a single-cell file as input, and cannot hold a trace. Write a table.")
         with plain_errors():
             rows = self.features.table(source, False)
-            scored = (
-                self.model.explain(rows, prefix=prefix, **options)
-                if explain
-                else self.model.transform(rows, prefix=prefix, **options)
-            )
+            scored = (self.model.explain if explain else self.model.transform)(rows, prefix=prefix, **options)
             results = scored.select(*map(col, [NUMBER, *scored.columns[len(rows.columns) :]]))
-            write_h5ad(source.dataset.file, results, prefix + "cqr", output)
+            write_h5ad(source.dataset.file, results, prefix + "cqr", output, overwrite)
 
     def evaluate(self, data: Any, *, by: str | list[str] | None = None, **where: Any) -> Evaluation:
         """By default, also by any `obs` column whose name says cell type, sample, donor or batch."""
@@ -230,19 +225,19 @@ class CellModel:
     def recalibrate(self, data: Any, *, match: Any = None, **options: Any) -> "CellModel":
         """On a few labelled cells of a new sample, say. Cells without a label are left out."""
         other = None if match is None else self.features.table(self._open(match, {}), False)
-        with self.features.kept(self._open(data, options)) as rows:
+        with self.features.kept(self._open(data, options, RecalibrationSettings.model_fields)) as rows:
             return replace(self, model=self.model.recalibrate(self._labelled(rows), match=other, **options))
 
     def monitor(self, data: Any, **options: Any) -> Drift:
-        with self.features.kept(self._open(data, options)) as rows:
+        with self.features.kept(self._open(data, options, DriftSettings.model_fields)) as rows:
             return self.model.monitor(rows, **options)
 
     def save(self, path: store.Location, *, overwrite: bool = False) -> None:
         store.save(path, "CellModel", {"model": self}, overwrite)
 
     @classmethod
-    def load(cls, path: store.Location) -> "CellModel":
-        return store.Saved(path).part("model", "CellModel")
+    def load(cls, path: store.Location, *, generation: int | None = None) -> "CellModel":
+        return store.Saved(path, generation).part("model", "CellModel")
 
     def __repr__(self) -> str:
         return f"CellModel({self.model!r})"
@@ -250,8 +245,9 @@ class CellModel:
     def _repr_html_(self) -> str:
         return self.model._repr_html_()
 
-    def _open(self, data: Any, options: dict[str, Any]) -> Source:
-        """Takes the keywords of `CellInput` out of `options`."""
+    def _open(self, data: Any, options: dict[str, Any], others: Iterable[str] = ()) -> Source:
+        """Take the keywords of `CellInput` out of `options`, where only `others` may remain."""
+        refuse_unknown(options, [*CellInput.model_fields, *others])
         where = {name: options.pop(name) for name in CellInput.model_fields if name in options}
         return open_source(data, CellInput(**where), self.features.remembered)
 

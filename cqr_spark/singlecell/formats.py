@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from cqr_spark.errors import CQRError, listing
+from cqr_spark.storage.paths import local_path
 
 try:
     import anndata
@@ -167,8 +168,8 @@ def open_cells(data: Any) -> Any:
     """An AnnData object, an .h5ad or 10x .h5 file, or a Matrix Market folder."""
     if isinstance(data, anndata.AnnData):
         return InMemory(data.to_memory() if data.isbacked and data.is_view else data)
-    path = Path(data).expanduser().resolve()
-    if not path.exists():
+    path = local_path(data)
+    if path is None or not path.exists():
         raise CQRError(f"There is no file or folder {str(data)!r}. Single-cell files need an ordinary path.")
     if path.is_dir() or ".mtx" in path.suffixes:
         return InMemory(_read_mtx(path if path.is_dir() else path.parent))

@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
@@ -17,6 +16,8 @@ from cqr_spark.limits import check_limit
 
 _OPENED: dict[str, Any] = {}
 _MOST_OPEN = 3
+_TAKES_ARROW = "pa.Table" in str(SparkSession.createDataFrame.__annotations__.get("data"))
+"""Neither the version nor `toArrow` tells: Databricks added the two directions in different releases."""
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -47,15 +48,26 @@ class Parcel:
 def collect(frame: DataFrame) -> pd.DataFrame:
     """Through Arrow, whatever the session's settings."""
     if hasattr(type(frame), "toArrow"):
-        return frame.toArrow().to_pandas()
+        return _as_pandas(frame.toArrow())
     batches = [] if is_connect(frame.sparkSession) else frame._collect_as_arrow()  # type: ignore[operator]
-    return pa.Table.from_batches(batches).to_pandas() if batches else frame.toPandas()
+    return _as_pandas(pa.Table.from_batches(batches)) if batches else frame.toPandas()
+
+
+def _as_pandas(table: pa.Table) -> pd.DataFrame:
+    """Instants come in UTC, since pandas knows only some of Spark's names for zones."""
+    for i, field in enumerate(table.schema):
+        if getattr(field.type, "tz", None):
+            table = table.set_column(i, field.name, table[i].cast(pa.timestamp("us", "UTC")))
+    try:
+        return table.to_pandas()
+    except pa.ArrowInvalid:  # pandas 1 holds no time after 2262.
+        return table.to_pandas(timestamp_as_object=True)
 
 
 def distribute(spark: SparkSession, table: pa.Table) -> DataFrame:
-    """A time without a zone stays without one. Before version 4, Spark takes no Arrow table, so it gets rows."""
+    """A time without a zone stays without one. A pyspark that takes no Arrow table gets rows."""
     schema = spark_schema(table.schema)
-    if hasattr(DataFrame, "toArrow"):
+    if _TAKES_ARROW:
         return spark.createDataFrame(table, schema)
     return spark.createDataFrame(list(zip(*(column.to_pylist() for column in table.columns))), schema)
 
@@ -76,18 +88,3 @@ def kept(frame: DataFrame) -> Iterator[DataFrame]:
         yield frame
     finally:
         frame.unpersist()
-
-
-def files_at(spark: SparkSession, uri: str) -> tuple[dict[str, int], Any]:
-    """The size of each file under a URI, through Spark's own credentials; and a frame of their `path` and `content`."""
-    try:
-        files = spark.read.format("binaryFile").option("recursiveFileLookup", "true").load(uri)
-        return dict(files.select("path", "length").collect()), files.select("path", "length", "content")  # type: ignore[arg-type]
-    except AnalysisException as error:
-        if "PATH_NOT_FOUND" not in str(error):
-            raise
-        return {}, None
-
-
-def content_of(files: DataFrame, path: str) -> bytes:
-    return bytes(files.where(files["path"] == path).collect()[0]["content"])

@@ -1,7 +1,8 @@
 """Reading a model's inputs from a Spark frame. `quantile_models.pandas_inputs` does the same for pandas."""
 
 import datetime
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -17,6 +18,7 @@ from pyspark.sql import types as T
 
 from cqr_spark.errors import CQRError
 from cqr_spark.quantile_models.columns import ISO_DATE, NOT_DATES, Column, Header, Inputs, Text
+from cqr_spark.quantile_models.times import wall_clock
 from cqr_spark.spark.exchange import collect, distribute
 from cqr_spark.spark.session import get_session
 
@@ -43,32 +45,54 @@ def finite(value: Expression) -> Expression:
     return F.coalesce(F.abs(value) < float("inf"), F.lit(False))
 
 
-def as_spark(data: Any) -> DataFrame:
-    """A Spark frame as it is; a pandas frame in the running session, or in a new local one."""
+def wall_time(instant: Expression, zone: str) -> Expression:
+    """What the clocks of a zone show at an instant, whatever the session's own zone is."""
+    return _epoch() + lasting(F.unix_micros(F.from_utc_timestamp(instant, zone)))
+
+
+def lasting(microseconds: Expression) -> Expression:
+    return F.make_dt_interval(secs=microseconds.cast("decimal(18, 0)") / 1_000_000)
+
+
+def _epoch() -> Expression:
+    return F.lit(datetime.date(1970, 1, 1)).cast("timestamp_ntz")
+
+
+def as_spark(data: Any, needed: Callable[[str], bool] = lambda name: True) -> DataFrame:
+    """A Spark frame as it is; a pandas frame in the running session, or in a new local one.
+
+    Columns of a pandas frame that are not `needed` arrive empty, so they may hold anything.
+    """
     if not isinstance(data, pd.DataFrame):
         if not hasattr(data, "sparkSession"):
             raise CQRError(
                 f"Expected a Spark or pandas DataFrame, with the target as a column, and got {type(data).__name__}."
             )
         return data
-    columns = []
-    for i, name in enumerate(data.columns):
-        values = data.iloc[:, i]
-        if values.dtype == object and hasattr(next(iter(values.dropna()), None), "toArray"):
-            values = values.map(lambda vector: vector.toArray(), na_action="ignore")
-        if isinstance(values.dtype, pd.PeriodDtype):
-            values = values.dt.to_timestamp()
-        try:
-            array = pa.array(values, from_pandas=True)
-        except pa.ArrowException as error:
-            raise CQRError(f"Column {name!r} mixes types ({error}). Give it one, with `astype`.") from None
-        columns.append(array.cast(_spark_can_hold(array.type), safe=False))
+    columns = [
+        _as_arrow(values) if needed(str(name)) else pa.nulls(len(data), pa.string()) for name, values in data.items()
+    ]
     return distribute(get_session(), pa.table(columns, names=[str(name) for name in data.columns]))
 
 
-def _spark_can_hold(kind: pa.DataType) -> pa.DataType:
+def _as_arrow(values: pd.Series) -> pa.Array:
+    first = next(iter(values.dropna()), None) if values.dtype.kind == "O" else None
+    if hasattr(first, "toArray"):
+        values = values.map(lambda vector: vector.toArray(), na_action="ignore")
+    elif isinstance(first, pd.Interval | datetime.time | uuid.UUID):  # Spark has no such type, and they name things.
+        values = values.astype(object).map(str, na_action="ignore")
+    elif isinstance(first, pd.Period):
+        values = pd.Series(wall_clock(values, "UTC").astype(object), name=values.name, dtype=object)
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        raise CQRError(f"Column {values.name!r} mixes types ({error}). Give it one, with `astype`.") from None
+    return array.cast(spark_can_hold(array.type), safe=False)
+
+
+def spark_can_hold(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
-        return _spark_can_hold(kind.value_type)
+        return spark_can_hold(kind.value_type)
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz)
     if pa.types.is_unsigned_integer(kind):
@@ -130,6 +154,7 @@ class Table:
 
     def _convert(self, value: Expression, data_type: T.DataType, kind: str) -> Expression:
         if kind == "text":
+            value = wall_time(value, self.time_zone) if isinstance(data_type, T.TimestampType) else value
             floating = isinstance(data_type, T.DoubleType | T.FloatType)
             return (F.when(~F.isnan(value), value) if floating else value).cast("string")
         if kind == "array":
@@ -143,8 +168,7 @@ class Table:
         if isinstance(data_type, T.TimestampType):
             return F.unix_micros(F.from_utc_timestamp(value, self.time_zone)) / 1e6
         if isinstance(data_type, T.TimestampNTZType):
-            epoch = F.lit(datetime.date(1970, 1, 1)).cast("timestamp_ntz")
-            return (value - epoch).cast("decimal(20, 6)").cast("double")
+            return (value - _epoch()).cast("decimal(20, 6)").cast("double")
         return value if isinstance(data_type, T.DoubleType) else value.cast("double")
 
     def send(self, columns: Sequence[Column]) -> tuple[list[Expression], "Receiver"]:

@@ -1,6 +1,5 @@
 """Where training runs: one target on the driver, several as one Spark task each, by the same function."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 
@@ -8,18 +7,17 @@ import pandas as pd
 from pyspark.sql import SparkSession
 
 from cqr_spark.blobs import pack, unpack
-from cqr_spark.limits import LIMITS
 from cqr_spark.quantile_models.bands import Band
 from cqr_spark.quantile_models.training import Training
 from cqr_spark.spark.exchange import Parcel, collect, is_connect
 
-log = logging.getLogger("cqr_spark")
+_MOST_MEGABYTES_ON_CONNECT = 10
+"""Databricks serverless gives a UDF 1 GB. Training on 24 MB of 120 features peaked at 0.9 GB, and on 88 MB at 1.2."""
 
 
 def train_targets(spark: SparkSession, training: Training) -> list[Band]:
     count = len(training.targets)
-    # On Connect the rows would travel inside the query plan, which has a size limit.
-    fits = not is_connect(spark) or training.megabytes < LIMITS["megabytes of model on Spark Connect"][0]
+    fits = not is_connect(spark) or training.megabytes <= _MOST_MEGABYTES_ON_CONNECT
     if count == 1 or not fits:
         return [training.fit(target, threads=os.cpu_count() or 1) for target in range(count)]
     parcel = Parcel(spark, training)

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import islice
@@ -17,106 +18,48 @@ from pyarrow import csv as arrow_csv
 from cqr_spark.errors import CQRError
 from cqr_spark.tables.csv_values import MISSING
 from cqr_spark.tables.settings import CsvSettings
+from cqr_spark.validation import fold
 
 ROW_NAME = "_row"
 _BLANK = r"^[\s,;]*$"
-_DATA = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?|\d+[-/.]\d+[-/.]\d+.*")
-_HEAD_LINES, _HEAD_CHARACTERS = 200, 2_000_000
-_COMPRESSION = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
-
-
-@dataclass(frozen=True)
-class Layout:
-    names: list[str]
-    """With "" for a column that has no name."""
-    skip: int
-    """Lines before the first row of data."""
-    title: list[str]
+_DATA = re.compile(r"\s*([-+]?[\d.,]*\d([eE][-+]?\d+)?|\d+[-/.]\d+[-/.]\d+.*)\s*")
+_TOTAL = r"(?i)^\W*(grand |sub-? ?)?(total(s|e|es|t)?|totaal|sum(me|ma)?|somme|gesamt\w*|average|mean)(\W*$|:| \()"
+_BLOCK = 1 << 23
 
 
 @dataclass(frozen=True)
 class CsvFile:
     name: str
-    content: bytes | None
-    """None for a file that this process can open by its name."""
+    path: str
+    """Where this process can open it."""
     settings: CsvSettings
 
+    @cached_property
     def separator(self) -> str:
-        if self.settings.sep:
-            return self.settings.sep
-        if declared := re.fullmatch(r"sep=(.)\s*", self._head[0]):
-            return declared[1]
+        if declared := self.settings.sep or "".join(re.findall(r"^sep=(.)\s*$", self._head[0])):
+            return declared
         from clevercsv import Detector
 
         sample = "".join(self._head[: max(5, min(60, 100_000 // max(map(len, self._head))))])
         dialect = Detector().detect(sample.replace("\0", ""), delimiters=[",", ";", "\t", "|"], method="consistency")
         return (dialect and dialect.delimiter) or ","
 
-    def batches(self, layout: Layout) -> Iterator[dict[str, pa.Array]]:
-        """Rows with no value at all are passed over. So are nameless columns, as long as they are empty."""
-        ragged: list[Any] = []
-        last = ""
-
-        def on_wrong_length(row: Any) -> str:
-            if re.match(_BLANK, row.text):
-                return "skip"
-            ragged.append(row)
-            return "error"
-
-        numbered = [str(i) for i in range(len(layout.names))]
-        options = (
-            arrow_csv.ReadOptions(
-                use_threads=False,
-                block_size=1 << 23,
-                skip_rows=layout.skip,
-                column_names=numbered,
-                encoding=self.settings.encoding,
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=self.separator(), newlines_in_values=True, invalid_row_handler=on_wrong_length
-            ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.binary())),
-        )
-        try:
-            for batch in arrow_csv.open_csv(self._open(), *options):
-                columns = [self._text(*column) for column in zip(layout.names, batch.columns)]
-                last = columns[-1][-1].as_py() if batch.num_rows else last
-                yield self._named(layout.names, columns)
-        except UnicodeError as error:
-            raise self._wrong_encoding(f"({error})") from None
-        except pa.ArrowInvalid as error:
-            if ragged:
-                raise self._fault(
-                    f"has a row of {ragged[0].actual_columns} values where there are {len(numbered)} columns "
-                    "(the last is "
-                    f"{layout.names[-1]!r}): {ragged[0].text[:200]!r}. Mend the row, or set sep or skip_rows"
-                ) from None
-            if "Empty CSV" not in str(error):
-                raise self._fault(f"cannot be read as CSV: {error}. Is a quote left open?") from None
-        except OSError as error:
-            raise self._fault(f"is cut short or damaged: {error}") from None
-        # Arrow reads a quote that is never closed as one value, to the end of the file.
-        first, _, swallowed = last.rstrip().partition("\n")
-        if swallowed and swallowed.rpartition("\n")[2].count(self.separator()) == len(numbered) - 1:
-            raise self._fault(f"has a quote that is never closed, in column {layout.names[-1]!r} at {first[:60]!r}")
-
-    def layout(self) -> Layout:
+    @cached_property
+    def layout(self) -> tuple[list[str], int, list[str]]:
+        """The columns' names ("" where one has none), the number of lines above the data, and the title lines."""
         skip = self.settings.skip_rows or 0
-        reader = csv.reader(self._head[skip:], delimiter=self.separator(), skipinitialspace=True)
-        try:
-            rows = [(skip + reader.line_num, row) for row in reader if not all(map(_is_blank, row))]
-        except csv.Error as error:
-            raise self._fault(f"cannot be read as CSV: {error}. Is a quote left open?") from None
+        reader = csv.reader(self._head[skip:], delimiter=self.separator, skipinitialspace=True)
+        rows = [(skip + reader.line_num, row) for row in self._parsed(reader) if _filled(row)]
         if not rows:
             raise self._fault("has no rows")
         body = [row for _, row in rows[len(rows) // 2 :]]
         width = Counter(map(len, body)).most_common(1)[0][0]
         if self.settings.header is False:
-            return Layout([f"c{i + 1}" for i in range(width)], skip, [])
+            return [f"c{i + 1}" for i in range(width)], skip, [line.strip() for line in self._head[:skip]]
 
-        filled = {i for row in body for i, cell in enumerate(row[:width]) if not _is_blank(cell)}
-        at = 0 if self.settings.skip_rows is not None else self._find_header([row for _, row in rows], filled, width)
-        names = ["" if _is_blank(name) else name.strip() for name in rows[at][1]]
+        filled = set().union(*(_filled(row[:width]) for row in body))
+        at = 0 if self.settings.skip_rows is not None else _find_header([row for _, row in rows], filled, width)
+        names = [name.strip() if _filled([name]) else "" for name in rows[at][1]]
         if len(names) == width - 1 and width - 1 in filled and len({row[0] for row in body}) == len(body):
             names.insert(0, "")  # R's write.table gives the row names no place in the header.
         while len(names) > width and not names[-1]:
@@ -124,69 +67,100 @@ class CsvFile:
         names += [""] * (width - len(names) if len(names) > max(filled) else 0)
         names[0] = names[0] or (ROW_NAME if 0 in filled else "")
         self._check_names(names, [row for _, row in rows[at + 1 :]], [row for _, row in rows[:at]])
-        return Layout(names, rows[at][0], [self.separator().join(row).strip(" ,;\t") for _, row in rows[:at]])
+        return names, rows[at][0], [self.separator.join(row).strip(" ,;\t") for _, row in rows[:at]]
 
-    def _find_header(self, rows: list[list[str]], filled: set[int], width: int) -> int:
-        """The first row that names nearly every column. A title or a note names one or two."""
-        for at, row in enumerate(rows[: len(rows) // 2 + 1]):
-            named = {i for i, cell in enumerate(row) if not _is_blank(cell)}
-            following = rows[at + 1] if at + 1 < len(rows) else []
-            if len(filled - named - {0}) <= len(filled) // 5 and (len(named) > 1 or len(row) == width or width == 1):
-                return at
-            if len(row) == len(named) == width - 1 > 1 and any(map(_looks_like_data, following)):
-                return at
-        return 0
+    def batches(self, check_quotes: bool) -> Iterator[pa.Table]:
+        """Rows with no value at all are passed over. So are nameless columns, as long as they are empty."""
+        (names, skip, _), ragged = self.layout, []
+
+        def on_ragged(row: Any) -> str:
+            ragged.extend([row] if _filled([row.text]) else [])
+            return "error" if ragged else "skip"
+
+        numbered = [str(i) for i in range(len(names))]
+        read = arrow_csv.ReadOptions(
+            use_threads=False, block_size=_BLOCK, skip_rows=skip, column_names=numbered, encoding=self.settings.encoding
+        )
+        parse = arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged)
+        convert = arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.binary()))
+        try:
+            for batch in arrow_csv.open_csv(self._open(), read, parse, convert):
+                if check_quotes and any(pc.any(pc.match_substring(values, "\n")).as_py() for values in batch.columns):
+                    check_quotes = self._check_quotes()
+                yield self._named(names, [self._text(*column) for column in zip(names, batch.columns)])
+        except UnicodeError as error:
+            raise self._wrong_encoding(f"({error})") from None
+        except (pa.ArrowInvalid, OSError) as error:
+            if ragged:
+                found = f"has a row of {ragged[0].actual_columns} values where there are {len(names)} columns"
+                raise self._fault(f"{found}: {ragged[0].text[:200]!r}. Mend the row, or set sep or skip_rows") from None
+            if "Empty CSV" not in str(error):
+                raise self._fault(f"cannot be read ({error}). It is damaged, or a quote is left open") from None
+
+    def decodes(self) -> bool:
+        with suppress(CQRError):
+            return not any("\ufffd" in line or "\0" in line for line in self._lines())
+        return False
+
+    def _check_quotes(self) -> bool:
+        """A stray quote makes one value of all the rows up to the next. Arrow allows that, and Python's reader not."""
+        (names, skip, _), sep = self.layout, self.separator
+        reader = csv.reader(islice(self._lines(), skip, None), delimiter=sep, strict=True)
+        for row in self._parsed(reader):
+            for at, cell in enumerate(row) if "\n" in "".join(row) else []:
+                found, last = [line.count(sep) for line in cell.splitlines() if line], len(names) - 1
+                if len(found) > 1 + (last < 3) and last and found == [last - at, *[last] * (len(found) - 2), at]:
+                    raise self._fault(f"has a stray quote, which joins {len(found):,} rows from {cell[:60]!r}. Mend it")
+        return False
+
+    def _parsed(self, reader: Any) -> Iterator[list[str]]:
+        csv.field_size_limit(max(csv.field_size_limit(), _BLOCK))
+        row: list[str] = []
+        try:
+            for row in reader:
+                yield row
+        except csv.Error:
+            raise self._fault(f"has a quote that is not closed, after the row {str(row)[:100]}. Mend it") from None
 
     def _check_names(self, names: list[str], body: list[list[str]], above: list[list[str]]) -> None:
-        if any("\ufffd" in name for name in names):
-            raise self._wrong_encoding("in its header, " + repr(next(name for name in names if "\ufffd" in name)))
+        if unreadable := [name for name in names if "\ufffd" in name]:
+            raise self._wrong_encoding(f"in its header, {unreadable[0]!r}")
         columns = ([cell for cell in column if cell.strip().lower() not in MISSING] for column in zip(*body))
-        numeric = [
-            i for i, cells in enumerate(columns) if cells and all(map(_looks_like_data, cells)) and i < len(names)
-        ]
-        for row in [names, *(row for row in above if len(row) == len(names))]:
+        numeric = [i for i, cells in zip(range(len(names)), columns) if cells and all(map(_DATA.fullmatch, cells))]
+        for row in [names, *(row for row in above if len(row) == len(names))] * (self.settings.header is None):
             cells = [row[i] for i in numeric if row[i].strip().lower() not in MISSING and row[i] != ROW_NAME]
-            if (
-                self.settings.header is None
-                and cells
-                and all(map(_looks_like_data, cells))
-                and len(cells) > (row is not names)
-            ):
+            if len(cells) > (row is not names) and all(map(_DATA.fullmatch, cells)):
                 raise self._fault(
                     f"seems to have no header: its first row has {cells[0]!r} where the name of a column would be. Add "
                     "one, or set header to false (--no-header) to call the columns c1, c2, …; or to true if it is one"
                 )
-        seen: dict[str, str] = {}
-        for name in filter(None, names):
-            if name.casefold() in seen:
-                raise self._fault(
-                    f"has columns {seen[name.casefold()]!r} and {name!r}, whose names differ at most in letter case. "
-                    "Spark cannot tell them apart: rename one"
-                )
-            seen[name.casefold()] = name
+        counts = Counter(name.casefold() for name in names if name)
+        if alike := sorted((name for name in names if counts[name.casefold()] > 1), key=str.casefold):
+            raise self._fault(f"has columns {alike[0]!r} and {alike[1]!r}, which Spark cannot tell apart. Rename one")
 
     @cached_property
     def _head(self) -> list[str]:
         lines, size = [], 0
+        for line in islice(self._lines(), 200 + (self.settings.skip_rows or 0)):
+            lines.append(line.removeprefix("\ufeff"))
+            if (size := size + len(line)) > 2_000_000 and len(lines) > 10:
+                break
+        if not lines or "\0" in lines[0]:
+            raise self._wrong_encoding("but zero bytes, as utf-16 has") if lines else self._fault("is empty")
+        return lines
+
+    def _lines(self) -> Iterator[str]:
         try:
             with io.TextIOWrapper(self._open(), self.settings.encoding, errors="replace", newline="") as text:
-                for line in islice(text, _HEAD_LINES + (self.settings.skip_rows or 0)):
-                    lines.append(line.removeprefix("\ufeff"))
-                    if (size := size + len(line)) > _HEAD_CHARACTERS and len(lines) > 10:
-                        break
+                yield from text
         except UnicodeError as error:
             raise self._wrong_encoding(f"({error})") from None
         except OSError as error:
             raise self._fault(f"cannot be opened: {error}") from None
-        if not lines:
-            raise self._fault("is empty")
-        if "\0" in lines[0]:
-            raise self._wrong_encoding("from its first line, which has zero bytes, as utf-16 does")
-        return lines
 
     def _open(self) -> pa.NativeFile:
-        source = self.name if self.content is None else pa.py_buffer(self.content)
-        return pa.input_stream(source, compression=_COMPRESSION.get(self.name.lower().rpartition(".")[2]))
+        ending = self.path.lower().rpartition(".")[2]
+        return pa.input_stream(self.path, compression={"gz": "gzip", "bz2": "bz2", "zst": "zstd"}.get(ending))
 
     def _text(self, column: str, values: pa.Array) -> pa.Array:
         try:
@@ -195,29 +169,41 @@ class CsvFile:
             example = next(value for value in values.to_pylist() if value.decode(errors="replace").encode() != value)
             raise self._wrong_encoding(f"in column {column!r}, such as {example[:60]!r}") from None
 
-    def _named(self, names: list[str], columns: list[pa.Array]) -> dict[str, pa.Array]:
-        blank = pc.match_substring_regex(columns[0], _BLANK)
-        if pc.any(blank).as_py():
-            blank = reduce(pc.and_, (pc.match_substring_regex(values, _BLANK) for values in columns))
-            columns = [values.filter(pc.invert(blank)) for values in columns]
+    def _named(self, names: list[str], columns: list[pa.Array]) -> pa.Table:
         for i, values in enumerate(columns):
             if not names[i] and len(found := values.filter(pc.invert(pc.match_substring_regex(values, _BLANK)))):
                 raise self._fault(f"has no name for column {i + 1}, which holds {found[0].as_py()!r}. Give it one")
-        return {name: values for name, values in zip(names, columns) if name}
+        table = pa.table({fold(name): values for name, values in zip(names, columns) if name})
+        if pc.any(pc.match_substring_regex(table[0], _BLANK)).as_py():
+            table = table.filter(pc.invert(reduce(pc.and_, (pc.match_substring_regex(one, _BLANK) for one in table))))
+        for values in table.columns[:4] * (self.settings.drop_total is not False and len(table) > 3):
+            for word in values[-3:].filter(pc.match_substring_regex(values[-3:], _TOTAL)):
+                if pc.sum(pc.equal(values, word)).as_py() > 1:  # It is a category like any other.
+                    continue
+                if not self.settings.drop_total:
+                    way_out = "Set drop_total to leave it out (--drop-total) or to keep it (--no-drop-total)"
+                    raise self._fault(f"ends with a row marked {word.as_py()!r}, like a summary. {way_out}")
+                return table.slice(0, pc.index(values, word).as_py())
+        return table
 
     def _wrong_encoding(self, where: str) -> CQRError:
-        return self._fault(
-            f"has bytes that are not {self.settings.encoding} {where}. "
-            "Set encoding to the file's own: Excel saves cp1252 or utf-16"
-        )
+        way_out = "Set encoding to the file's own: Excel saves cp1252 or utf-16"
+        return self._fault(f"has bytes that are not {self.settings.encoding} {where}. {way_out}")
 
     def _fault(self, what: str) -> CQRError:
-        return CQRError(f"{self.name} {what}{'' if what.endswith('?') else '.'}")
+        return CQRError(f"{self.name} {what}.")
 
 
-def _is_blank(cell: str) -> bool:
-    return re.match(_BLANK, cell) is not None
+def _find_header(rows: list[list[str]], filled: set[int], width: int) -> int:
+    """The first row that names nearly every column. A title or a note names one or two."""
+    for at, (row, following) in enumerate(zip(rows[: len(rows) // 2 + 1], [*rows[1:], []])):
+        named = _filled(row)
+        if len(filled - named - {0}) <= len(filled) // 5 and (len(named) > 1 or len(row) == width or width == 1):
+            return at
+        if len(row) == len(named) == width - 1 > 1 and any(map(_DATA.fullmatch, following)):
+            return at
+    return 0
 
 
-def _looks_like_data(cell: str) -> bool:
-    return _DATA.fullmatch(cell.strip()) is not None
+def _filled(row: list[str]) -> set[int]:
+    return {i for i, cell in enumerate(row) if not re.match(_BLANK, cell)}

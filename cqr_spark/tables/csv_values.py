@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +12,10 @@ MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none"
 Reading = Callable[[pa.Array], pa.Array]
 
 _SPACE = "[ '\u00a0\u202f]"
-_UNITS = r"^[$€£¥₹]?\s*([-+]?[\d.,]*\d)\s*[^\d]{0,12}$"
-_MONTH_NAME = "[A-Za-z]{3,9}"
+_CURRENCY = r"\pL{0,2}\p{Sc}|USD|EUR|GBP|CHF|Rs\.?"
+UNITS = rf"^([-+−]?)\s*({_CURRENCY})?\s*([-+]?[\d.,]*\d)\s*([\pL\p{{Sc}}%°'\"/]\D{{0,12}})?$"
+AMOUNT = rf"^[-+−<>≤≥=~(\s]*({_CURRENCY})?[-+\s]*[\d.,]*\d\D{{0,13}}$"
+"""A number, whatever signs, brackets and units stand around it."""
 
 
 def present(values: pa.Array, more_missing: list[str]) -> pa.Array:
@@ -33,11 +36,6 @@ def integers(values: pa.Array) -> pa.Array:
     return pc.utf8_ltrim(_matching(values, r"^[-+]?\d{1,18}$"), "+").cast(pa.int64())
 
 
-def codes(values: pa.Array) -> pa.Array:
-    """Digits that a number would not give back: a leading zero, or more than a 64-bit integer holds."""
-    return _matching(values, r"^(0\d+|\d{19,})$")
-
-
 def numbers(values: pa.Array, mark: str) -> pa.Array:
     """With `mark` as the decimal mark, and the other mark or a space between thousands."""
     if mark == ".":
@@ -54,7 +52,19 @@ def numbers(values: pa.Array, mark: str) -> pa.Array:
 
 def without_units(values: pa.Array) -> pa.Array:
     """`74 bhp` as `74`. A unit with no number, `bhp`, is missing."""
-    return pc.replace_substring_regex(_matching(values, r"\d"), _UNITS, r"\1")
+    return pc.replace_substring_regex(_matching(values, r"\d"), UNITS, r"\1\3")
+
+
+def units(raw: pa.Array, more_missing: list[str]) -> dict[str, str]:
+    """A value for each unit, with "" for none. Plurals and letter case are ignored, but for m (milli) and M (mega)."""
+    values = _matching(present(raw, more_missing), UNITS).drop_null()
+    spelt = pc.replace_substring_regex(values, UNITS, r"\2\4")
+    found = {unit: values[pc.index(spelt, unit).as_py()].as_py() for unit in spelt.unique()[:20].to_pylist()}
+    return {re.sub(r"(?<=..)s?\.?$", "", re.sub(r"(?!^M).", lambda c: c[0].lower(), u)): v for u, v in found.items()}
+
+
+def is_multiple(unit: str) -> bool:
+    return bool(re.fullmatch(r"(?i)\W*(k|m|b|mm|mn|bn|thousand|million|billion|lakh|cr|crore|%)\W*", unit))
 
 
 def booleans(values: pa.Array) -> pa.Array:
@@ -73,37 +83,20 @@ def instants(values: pa.Array) -> pa.Array:
 
 def times(values: pa.Array, order: str) -> pa.Array:
     """Dates whose parts come in `order` (`ymd`, `dmy` or `mdy`), with or without a time of day."""
-    parts = {"y": r"(?P<y>\d{4})" if order == "ymd" else r"(?P<y>\d{4}|\d\d)", "d": r"(?P<d>\d\d?)"}
-    parts["m"] = rf"(?P<m>\d\d?|{_MONTH_NAME})"
-    first, second, third = (parts[part] for part in order)
+    year = r"(?P<y>\d{4})" if order == "ymd" else r"(?P<y>\d{4}|\d\d)"
+    first, second, third = ({"y": year, "m": r"(?P<m>\d\d?|[A-Za-z]{3,9})", "d": r"(?P<d>\d\d?)"}[c] for c in order)
     gap = "(?:[-/. ]|, |\\. )"
     date = f"{first}{gap}{second}(?:{gap}{third}){'?' if order == 'ymd' else ''}"
-    clock = r"(?:(?:T|,? +)(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?P<f>\.\d{1,6})?\d*)? ?(?P<p>[AaPp][Mm])?)?"
-    found = pc.extract_regex(values, f"^{date}{clock}$")
+    clock = r"(?:(?:T|,? +)(?P<H>\d\d?):(?P<M>\d\d)(?::(?P<S>\d\d)(?:\.(?P<f>\d{1,6})\d*)?)? ?(?P<p>[AaPp][Mm])?)?"
+    found, parsed = pc.extract_regex(values, f"^{date}{clock}$"), pa.nulls(len(values), pa.timestamp("us"))
     part = {name: pc.struct_field(found, name) for name in "ymdHMSfp"}
-    if not (len(found) - found.null_count):
-        return pa.nulls(len(values), pa.timestamp("us"))
-
-    def number(name: str, default: str) -> pa.Array:
-        return pc.if_else(pc.equal(part[name], ""), default, part[name]).cast(pa.int64())
-
-    months = pa.array(
-        [
-            *["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"],
-            *(f"{m:02}" for m in range(1, 13)),
-        ]
-    )
-    named = pc.index_in(pc.utf8_lpad(pc.ascii_lower(pc.utf8_slice_codeunits(part["m"], 0, 3)), 2, "0"), months)
-    year, day, hour = number("y", "0"), number("d", "1"), number("H", "0")
-    year = pc.if_else(pc.less(year, 100), pc.add(year, pc.if_else(pc.less(year, 69), 2000, 1900)), year)
-    twelve_hour, pm = pc.not_equal(part["p"], ""), pc.equal(pc.ascii_lower(part["p"]), "pm")
-    hour = pc.add(pc.if_else(pc.and_(twelve_hour, pc.equal(hour, 12)), 0, hour), pc.if_else(pm, 12, 0))
-    month = pc.if_else(pc.less(named, 12), pc.add(named, 1), pc.subtract(named, 11))
-    spelt = [value.cast(pa.string()) for value in (year, month, day, hour, number("M", "0"), number("S", "0"))]
-    parsed = pc.strptime(pc.binary_join_element_wise(*spelt, " "), "%Y %m %d %H %M %S", "us", error_is_null=True)
-    parsed = pc.if_else(pc.equal(pc.day(parsed), day), parsed, None)  # strptime would roll 31 February into March.
-    fraction = pc.utf8_rpad(pc.utf8_slice_codeunits(part["f"], 1, 7), 6, "0").cast(pa.int64())
-    return pc.add(parsed, fraction.cast(pa.duration("us")))
+    part |= {name: pc.if_else(pc.equal(part[name], ""), default, part[name]) for name, default in zip("dHMS", "1000")}
+    spelt = pc.binary_join_element_wise(pc.utf8_slice_codeunits(part["m"], 0, 3), *(part[c] for c in "ydHMSp"), "|")
+    for form in product(["%m", "%b"], ["%y", "%Y"], ["%d"], ["%H|%M|%S|", "%I|%M|%S|%p"]):
+        if parsed.null_count > found.null_count:
+            parsed = pc.coalesce(parsed, pc.strptime(spelt, "|".join(form), "us", error_is_null=True))
+    parsed = pc.if_else(pc.equal(pc.day(parsed), part["d"].cast(pa.int64())), parsed, None)  # Not 31 February.
+    return pc.add(parsed, pc.utf8_rpad(part["f"], 6, "0").cast(pa.int64()).cast(pa.duration("us")))
 
 
 READINGS: dict[str, Reading] = {

@@ -2,21 +2,30 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from cqr_spark.errors import CQRError
-from cqr_spark.paths import TABLE, absolute, for_spark, is_ordinary
-from cqr_spark.spark.exchange import files_at
-from cqr_spark.spark.inputs import col
+from cqr_spark.spark.exchange import spark_schema
+from cqr_spark.spark.inputs import col, spark_can_hold
 from cqr_spark.spark.session import plain_errors
-from cqr_spark.tables.csv_table import Wanted, read_csv
-from cqr_spark.tables.locations import format_among, format_of, local_files
+from cqr_spark.storage.paths import TABLE, for_spark
+from cqr_spark.tables.catalog import CatalogTable
+from cqr_spark.tables.csv_table import read_csv
+from cqr_spark.tables.locations import Listing, Wanted, list_table
 from cqr_spark.tables.settings import CsvSettings
+
+_MIXED = (
+    "The files of {!r} give a column different types, or times in different units. "
+    "Save them alike, or give a pattern that takes one kind."
+)
 
 
 def read_table(
@@ -25,86 +34,97 @@ def read_table(
     csv: CsvSettings | None = None,
     wanted: Wanted = lambda name: "any",
     as_written: bool = False,
+    memory: dict[str, Any] | None = None,
 ) -> DataFrame:
-    """A path (Parquet unless its ending says otherwise), a URI, or ``table:catalog.schema.name``.
+    """Open a path or URI (Parquet unless it shows otherwise), or ``table:catalog.schema.name``.
 
-    `wanted` and `as_written` matter only to CSV: see `csv_types.decide_types` and `csv_table.read_csv`.
+    The other arguments matter to CSV, and are described at `csv_table.read_csv`.
     """
     if location.startswith(TABLE):
-        if not table_exists(spark, location):
-            raise CQRError(f"The catalog has no table {location.removeprefix(TABLE)!r}.")
-        return spark.table(location.removeprefix(TABLE))
-
-    remote = None
-    if is_ordinary(location):
-        sizes, root = local_files(location), str(absolute(location))
-        kind = "delta" if (absolute(location) / "_delta_log").is_dir() else format_among(location, list(sizes))
-    else:
-        sizes, root, kind = {}, location.split(":", 1)[1].lstrip("/"), format_of(location) or "parquet"
-        if kind == "csv":
-            sizes, remote = files_at(spark, location)
-            if not sizes:
-                raise CQRError(f"There are no files at {location!r}.")
-    sizes = {name: size for name, size in sizes.items() if size} or sizes
-    if kind == "csv":
-        if 0 < len(others := [name for name in sizes if format_of(name) != kind]) < len(sizes):
-            raise CQRError(
-                f"Among its CSV files, {location!r} has {others[0]}. Rename that if it holds rows too, or give a "
-                "pattern, such as *.csv."
-            )
+        return CatalogTable(spark, location).read()
+    listing = list_table(location)
+    if listing.kind == "csv":
         with plain_errors():
-            return read_csv(spark, root, sizes, remote, csv or CsvSettings(), wanted, as_written)
-    if kind not in ("parquet", "json", "orc", "delta"):
-        raise CQRError(f"{location!r} is in a format ({kind}) that this job cannot read. Save it as CSV or Parquet.")
-    if kind == "delta":
-        return spark.read.format(kind).load(for_spark(location, reading=True))
-    fine = _in_nanoseconds(min(sizes)) if kind == "parquet" and sizes else []
-    if fine:
-        spark.conf.set("spark.sql.legacy.parquet.nanosAsLong", "true")
-    return _with_times(_read_every_file(spark, location, kind, list(sizes)), fine)
+            return read_csv(spark, listing, csv or CsvSettings(), wanted, as_written, {} if memory is None else memory)
+    if listing.kind == "delta":
+        with needing_delta(location):
+            frame = spark.read.format("delta").load(for_spark(location))
+            _ = frame.schema  # Spark Connect finds a fault only now.
+            return frame
+    if listing.kind not in ("parquet", "json", "orc"):
+        raise CQRError(
+            f"{location!r} is in a format ({listing.kind}) that this job cannot read. Save it as CSV or Parquet."
+        )
+    return _read_every_file(spark, location, listing, wanted)
 
 
-def table_exists(spark: SparkSession, location: str) -> bool:
+@contextmanager
+def needing_delta(location: str) -> Iterator[None]:
+    """Say plainly that the session lacks Delta, if that is why the block fails."""
     try:
-        return spark.catalog.tableExists(location.removeprefix(TABLE))
-    except AnalysisException:
-        raise CQRError(f"{location!r} does not name a table. Write table:catalog.schema.name.") from None
-
-
-def _read_every_file(spark: SparkSession, location: str, kind: str, files: list[str]) -> DataFrame:
-    """Left to itself, Spark takes the columns of one file, and passes over folders not named ``name=value``."""
-    layouts = {re.sub("=[^/]*", "=", os.path.dirname(file)) for file in files}
-    partitioned = not files or any("=" in layout for layout in layouts)
-    if partitioned and len(layouts) > 1 and absolute(location).is_dir():
-        raise CQRError(f"{location!r} has files both inside and outside name=value folders. Lay them out alike.")
-    reader = spark.read.format(kind).options(mode="FAILFAST", mergeSchema=True, recursiveFileLookup=not partitioned)
-    try:
-        return reader.load(for_spark(location, reading=True))
+        yield
     except Exception as error:  # Its class differs between versions, and on Connect.
-        if not re.search("CANNOT_MERGE|PARQUET_TYPE_ILLEGAL|Illegal Parquet type|Failed merging", str(error)):
+        if not re.search("DATA_SOURCE_NOT_FOUND|DELTA_CONFIGURE_SPARK_SESSION", str(error)):
             raise
         raise CQRError(
-            f"The files of {location!r} give a column different types, or times in different units. "
-            "Save them alike, or give a pattern that takes one kind."
-        ) from error
+            f"{location!r} is a Delta table, and this Spark session is not set up for Delta. Set spark.jars.packages, "
+            "spark.sql.extensions and spark.sql.catalog.spark_catalog for it, as docs/jobs.md shows."
+        ) from None
 
 
-def _in_nanoseconds(file: str) -> list[pa.Field]:
-    """pandas saves times so, and Spark reads those only as integers."""
+def _read_every_file(spark: SparkSession, location: str, listing: Listing, wanted: Wanted) -> DataFrame:
+    """Left to itself, Spark takes the columns of one file, and passes over folders not named ``name=value``."""
+    layouts = {re.sub("=[^/]*", "=", os.path.dirname(name)) for name in listing.files.values()}
+    partitioned = any("=" in layout for layout in layouts)
+    if partitioned and len(layouts) > 1:
+        raise CQRError(f"{location!r} has files both inside and outside name=value folders. Lay them out alike.")
+    if listing.kind == "parquet" and listing.is_local:
+        _schemas(listing, list(listing.files)[:1])
+
+    def load(schema: T.StructType | None) -> DataFrame:
+        reader: DataFrameReader = spark.read.format(listing.kind)
+        reader = reader.options(mode="FAILFAST", mergeSchema=True, recursiveFileLookup=not partitioned)
+        return reader.load(for_spark(location, reading=True), schema=schema)
+
+    in_nanoseconds: list[pa.Field] = []
     try:
-        schema = pq.read_schema(file)
+        schema = (frame := load(None)).schema
+    except Exception as error:  # Its class differs between versions, and on Connect.
+        if re.search("CANNOT_MERGE|Failed merging", str(error)):
+            raise CQRError(_MIXED.format(location)) from error
+        if not re.search("PARQUET_TYPE_ILLEGAL|Illegal Parquet type", str(error)):
+            raise
+        schema, in_nanoseconds = _with_nanoseconds_as_integers(location, listing)
+        schema = (frame := load(schema)).schema
+    if as_text := {name for name, kind in listing.partition_types(wanted).items() if kind == pa.string()}:
+        frame = load(T.StructType([T.StructField(f.name, T.StringType()) if f.name in as_text else f for f in schema]))
+    return frame.withColumns({field.name: _as_time(field) for field in in_nanoseconds}) if in_nanoseconds else frame
+
+
+def _schemas(listing: Listing, files: list[str]) -> list[pa.Schema]:
+    try:
+        footers = (pa.BufferReader(footer) for footer in listing.system.footers(files))
+        return [pq.ParquetFile(footer, coerce_int96_timestamp_unit="us").schema_arrow for footer in footers]
     except (pa.ArrowException, OSError):
-        raise CQRError(f"{file} is not a whole Parquet file. If it is delimited text, end its name in .csv.") from None
-    fine = [field for field in schema if pa.types.is_timestamp(field.type) and field.type.unit == "ns"]
-    physical = pq.ParquetFile(file).schema if fine else []
-    return [field for field in fine if any(c.path == field.name and c.physical_type == "INT64" for c in physical)]
+        what = files[0] if len(files) == 1 else f"A file beside {files[0]}"
+        raise CQRError(f"{what} is not a whole Parquet file. If it is delimited text, end its name in .csv.") from None
 
 
-def _with_times(frame: DataFrame, fine: list[pa.Field]) -> DataFrame:
-    times = {}
-    for field in fine:
-        if dict(frame.dtypes)[field.name] == "bigint":
-            seconds = (col(field.name).cast("decimal(19, 0)") / 10**9).cast("decimal(16, 6)")
-            epoch = F.lit("1970-01-01T00:00:00Z").cast("timestamp" if field.type.tz else "timestamp_ntz")
-            times[field.name] = epoch + seconds.cast("interval second")
-    return frame.withColumns(times) if times else frame
+def _with_nanoseconds_as_integers(location: str, listing: Listing) -> tuple[T.StructType, list[pa.Field]]:
+    """pandas saves times in nanoseconds, which Spark reads only as integers, and only if it is given the schema."""
+    try:
+        merged = pa.unify_schemas(_schemas(listing, list(listing.files)))
+    except pa.ArrowException:
+        raise CQRError(_MIXED.format(location)) from None
+    fine = [field for field in merged if pa.types.is_timestamp(field.type) and field.type.unit == "ns"]
+    for field in merged:
+        if field not in fine and re.search(r"timestamp\[ns|time(32|64)\[", str(field.type)):
+            raise CQRError(f"Spark cannot read column {field.name!r} of {location!r} ({field.type}). Save it as text.")
+    types = [pa.int64() if f in fine or pa.types.is_duration(f.type) else spark_can_hold(f.type) for f in merged]
+    return spark_schema(pa.schema(zip(merged.names, types))), fine
+
+
+def _as_time(field: pa.Field) -> Any:
+    seconds = (col(field.name).cast("decimal(19, 0)") / 10**9).cast("decimal(16, 6)")
+    epoch = F.lit("1970-01-01T00:00:00Z").cast("timestamp" if field.type.tz else "timestamp_ntz")
+    return epoch + seconds.cast("interval second")

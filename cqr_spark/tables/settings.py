@@ -1,7 +1,7 @@
 """The settings of reading delimited text."""
 
 import codecs
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -19,6 +19,22 @@ class CsvSettings(Checked):
     skip_rows: int | None = Field(None, ge=0, description="Lines above the header. By default, detected.")
     na_values: Names = Field([], description="More spellings of a missing number or date, such as -200.")
     drop_units: Names = Field([], description="Columns to read as numbers without their units, as in `74 bhp`.")
+    drop_total: bool | None = Field(
+        None, description="Whether to leave out a last row that is marked Total, or keep it."
+    )
+
+    def after(self, memory: dict[str, Any]) -> "CsvSettings":
+        """These settings, with those of earlier files that always carry over."""
+        kept: dict = {key: [*memory[key], *getattr(self, key)] for key in ("na_values", "drop_units") if key in memory}
+        return self.model_copy(
+            update=kept | {"drop_total": memory.get("drop_total")} if self.drop_total is None else kept
+        )
+
+    def to_remember(self) -> dict[str, Any]:
+        """What was told, as `csv_table.read_csv` keeps it for later files."""
+        told = self.model_dump(include=self.model_fields_set - {"day_first"}, exclude_none=True)
+        told |= {} if self.day_first is None else {"order": "dmy" if self.day_first else "mdy"}
+        return {key: list(dict.fromkeys(value)) if isinstance(value, list) else value for key, value in told.items()}
 
     @field_validator("encoding")
     @classmethod

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -85,6 +86,14 @@ def test_gates_fail_the_job_after_writing_their_results(here, model):
         ("predict --model model --input new.parquet --output . --overwrite", "holds or lies inside the input"),
         ("predict --model model --input new.parquet --output model --overwrite", "inside the model"),
         ("predict --model model --input new.parquet --output mine --overwrite", "no part of an output"),
+        ("predict --model model --input new.parquet --output file://HERE/mine --overwrite", "no part of an output"),
+        ("predict --model model --input new.parquet --output file:HERE/x/../model --overwrite", "inside the model"),
+        ("predict --model model --input new.parquet --output other --overwrite", "no part of an output"),
+        ("predict --model model --input new.parquet --output other/generation=1 --overwrite", "in a saved model"),
+        ("predict --model model --input linked --output old --overwrite", "inside the input"),
+        ("predict --model model --input new.parquet --output out --generation 2", "no generation 2. It has 1"),
+        ("fit --input new.parquet --target price --model file://HERE/mine --overwrite", "is not a model"),
+        ("evaluate --model model --input new.parquet --output out --promote-to best", "needs min_coverage"),
         ("predict --model model --input old --output new.parquet --overwrite", "no column 'area'"),
         (
             "predict --model model --input new.parquet --output old --overwrite --partition-by twon",
@@ -105,16 +114,45 @@ def test_gates_fail_the_job_after_writing_their_results(here, model):
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(here, line, words):
-    for folder in ("old", "mine"):
+    for folder in ("old", "mine", "linked"):
         (here / folder).mkdir()
+    shutil.copytree("model", "other")
+    (here / "linked/a.parquet").symlink_to(here / "old/part-0.parquet")
     pd.DataFrame({"a": [1]}).to_parquet("old/part-0.parquet")
     houses(1)[:0].to_parquet("empty.parquet")
     (here / "mine/notes").write_text("keep")
     before = {file: file.read_bytes() for file in here.rglob("*") if file.is_file()}
     with pytest.raises(SystemExit, match=words) as failure:
-        run(line)
+        run(line.replace("HERE", str(here)))
     assert "\n" not in str(failure.value)
     assert before == {file: file.read_bytes() for file in here.rglob("*") if file.is_file()}
+
+
+def test_a_table_is_not_replaced_by_what_is_read_from_it(spark, here):
+    as_spark(houses(100)).write.saveAsTable("sold")
+    spark.sql("CREATE VIEW recent AS SELECT * FROM sold LIMIT 5")
+    spark.sql("CREATE VIEW dear AS SELECT * FROM recent")
+    spark.read.parquet(f"{here}/new.parquet").createTempView("offers")
+    spark.sql("CREATE TEMP VIEW above AS SELECT * FROM offers WHERE price > (SELECT avg(price) FROM sold)")
+    folder = spark.table("sold").inputFiles()[0].rpartition("/")[0]
+    pairs = [(source, "table:sold") for source in ("table:recent", "table:dear", "table:above", folder)]
+    for source, output in [*pairs, ("table:recent", folder), ("table:offers", "new.parquet")]:
+        with pytest.raises(SystemExit, match="inside the input"):
+            run(f"predict --model model --input {source} --output {output} --overwrite")
+    with pytest.raises(SystemExit, match="is a view"):
+        run("predict --model model --input new.parquet --output table:recent --overwrite")
+    assert spark.table("sold").count() == 100
+
+
+def test_a_model_remembers_its_decimal_mark_through_recalibration(here):
+    rows = houses(400, seed=7).assign(area=lambda f: f["area"] * 1000)
+    rows.to_csv("t.csv", sep=";", decimal=",", index=False)
+    (here / "one.csv").write_text("area;age;town;rooms\n2.500;30;Aue;2\n")
+    rows.to_parquet("t.parquet")
+    run("fit --input t.csv --target price --model m", *QUICK)
+    run("recalibrate --model m --input t.parquet --output m --overwrite")
+    run("predict --model m --input one.csv --output out.parquet")
+    assert pd.read_parquet("out.parquet")["area"].tolist() == [2500]
 
 
 def test_a_write_that_fails_half_way_leaves_the_earlier_output(spark, here):

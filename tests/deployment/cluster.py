@@ -71,15 +71,15 @@ def standalone(folder, workers=2):
 
 
 @contextmanager
-def connect_server(folder):
+def connect_server(folder, more=None, spark=SPARK, python=sys.executable):
     """Yields the URL of a Spark Connect server in a process of its own. A client waits for it to start."""
     port = free_port()
     conf = {"spark.connect.grpc.binding.address": "127.0.0.1", "spark.connect.grpc.binding.port": port}
-    conf |= {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2"}
-    command = [SPARK / "bin/spark-submit", "--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"]
+    conf |= {"spark.ui.enabled": "false", "spark.sql.shuffle.partitions": "2"} | (more or {})
+    command = [spark / "bin/spark-submit", "--master", "local[2]", "--driver-java-options", "-XX:TieredStopAtLevel=1"]
     command += [word for key, value in conf.items() for word in ("--conf", f"{key}={value}")]
-    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
-    environment = ENVIRONMENT | {"PYSPARK_PYTHON": sys.executable}
+    command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer", "spark-internal"]
+    environment = ENVIRONMENT | {"PYSPARK_PYTHON": str(python), "SPARK_HOME": str(spark)}
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(command, env=environment, cwd=folder, stdout=log, stderr=log)
     try:

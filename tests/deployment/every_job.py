@@ -5,6 +5,7 @@ import signal
 import sys
 from pathlib import Path
 
+import pyspark
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
@@ -12,6 +13,18 @@ from cqr_spark import CQRModel
 from cqr_spark.cli.main import main
 from cqr_spark.spark import order_statistics
 from cqr_spark.spark.session import get_session
+
+SCRIPT = Path(__file__)
+
+
+def write_data(folder):
+    from tests.tables_for_tests import cells, houses, sales, written
+
+    houses(700).to_csv(folder / "train.csv", index=False)
+    houses(25_000, seed=1).to_parquet(folder / "new.parquet", row_group_size=5000)
+    sales(30, 60).astype({"ds": "datetime64[ns]"}).to_parquet(folder / "sales.parquet")
+    written(cells(20_500), folder / "cells.h5ad")
+    return folder
 
 
 def serverless(url):
@@ -76,6 +89,7 @@ if __name__ == "__main__":
         f"fit --input {data}/train.csv --target price rooms --calibrate-by town --model {out}/model",
         f"predict {uses}/predicted",
         f"explain {uses}/explained --target price --trace",
+        f"predict {uses}/predicted.csv",
         f"evaluate {uses}/evaluation",
         f"monitor {uses}/drift",
         f"recalibrate {uses}/recalibrated",
@@ -85,7 +99,8 @@ if __name__ == "__main__":
         f"predict --model file://{out}/cell_model --input {data}/cells.h5ad --output {out}/cells",
     ]:
         main([*line.split(), "--verbose"])
-    pipeline(spark, data, out)
+    if mode[:1] != ["connect"] or pyspark.__version__ >= "4":
+        pipeline(spark, data, out)
     if mode == ["kill"]:
         lose_executors(spark, data, out)
     spark.stop()

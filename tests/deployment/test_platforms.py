@@ -3,27 +3,20 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from cqr_spark import CQRModel
 from tests.deployment.cluster import BARE_PYTHON, ENVIRONMENT, connect_server, run, standalone, submit
-from tests.tables_for_tests import cells, houses, sales, written
+from tests.deployment.every_job import SCRIPT, write_data
 
 pytestmark = [pytest.mark.deployment, pytest.mark.filterwarnings("ignore:Variable names are not unique")]
-SCRIPT = Path(__file__).with_name("every_job.py")
 
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("data")
-    houses(700).to_csv(folder / "train.csv", index=False)
-    houses(25_000, seed=1).to_parquet(folder / "new.parquet", row_group_size=5000)
-    sales(30, 60).astype({"ds": "datetime64[us]"}).to_parquet(folder / "sales.parquet")
-    written(cells(20_500), folder / "cells.h5ad")
-    return folder
+    return write_data(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="module")

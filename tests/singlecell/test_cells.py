@@ -175,3 +175,17 @@ def test_the_command_writes_a_copy_with_results_in_the_inputs_order(spark, tmp_p
     assert CellModel.load("m2").model.thresholds["n"].sum() == 150
     with pytest.raises(SystemExit, match="no values for 'protein:CD8a'"):
         main(["evaluate", "--model", "m", "--input", "rna.h5ad", "--output", "report"])
+
+
+@pytest.mark.parametrize("method", ["transform", "explain", "evaluate", "recalibrate", "monitor"])
+def test_a_misspelt_keyword_is_refused(fitted, method):
+    with pytest.raises(CQRError, match="Did you mean 'layer'"):
+        getattr(fitted, method)(cells(10), layr="counts")
+
+
+def test_an_h5ad_is_built_elsewhere_and_copied_whole(fitted, tmp_path, monkeypatch):
+    opened, open_file = [], h5py.File.__init__
+    monkeypatch.setattr(h5py.File, "__init__", lambda *a, **k: opened.append(str(a[1])) or open_file(*a, **k))
+    fitted.annotate(cells(10), (tmp_path / "out.h5ad").as_uri())
+    assert opened and not [name for name in opened if str(tmp_path) in name]
+    assert len(anndata.read_h5ad(tmp_path / "out.h5ad").obsm["cqr"]) == 10

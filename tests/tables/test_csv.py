@@ -1,3 +1,4 @@
+import csv
 import datetime
 import gzip
 
@@ -7,6 +8,7 @@ import pytest
 from cqr_spark import CQRError
 from cqr_spark.cli.inputs import wanted_by
 from cqr_spark.spark.exchange import collect
+from cqr_spark.spark.inputs import as_spark
 from cqr_spark.tables.reading import read_table
 from cqr_spark.tables.settings import CsvSettings
 from cqr_spark.tables.writing import write_table
@@ -73,6 +75,7 @@ def test_gzip_encodings_quotes_and_times(spark, tmp_path):
 
 
 MANY = "".join(f"{i},{i}.5\n" for i in range(30))
+ROOMS = "3,bright\n" * 300
 
 
 @pytest.mark.parametrize(
@@ -97,6 +100,20 @@ MANY = "".join(f"{i},{i}.5\n" for i in range(30))
         (CLEAN.encode("utf-16"), r"not utf-8.*encoding", {"encoding": "utf-16"}),
         ('a,b\n1,"open\n' + MANY, r"quote", None),
         ("", "is empty", None),
+        ("a,b\n" + ROOMS + '1,"Rose Cottage\n' + ROOMS + '2,"airy"\n' + ROOMS, r"quote that is not closed", None),
+        ("b,a\n" + '"Rose,1\n' + "x,2\n" * 5 + 'a 12",3\n' + "x,2\n" * 9, r"stray quote, which joins 7 rows", None),
+        ("a,b\n" + MANY + "Total,450\n", r"row marked 'Total'.*drop_total", {"drop_total": True}),
+        ("t,b\n" + "x,1\n" * 9 + "GRAND TOTAL:,9\nSource: ours,\n", r"'GRAND TOTAL:'", {"drop_total": False}),
+        (
+            "a,b\n" + "".join(f"1,{i}\n" for i in range(100, 200)) + "1,099\n",
+            "'099', which could be a code",
+            {"drop_units": "b"},
+        ),
+        ("a,b\n" + MANY.replace(",", ",-$"), r"numbers with units, such as '-\$0.5'", {"drop_units": "b"}),
+        ("a,b\n" + MANY + "1,<0.5\n" * 70, r"should hold numbers, and has '<0.5'", {"na_values": "<0.5"}),
+        ("a,b\n" + MANY + "1,not found\n" * 70, r"should hold numbers, and has 'not found'", None),
+        ("a,b\n" + "1,4\n" * 9 + "1,-\n" * 70, r"should hold numbers, and has '-'", {"na_values": "-"}),
+        ("a,b\n" + "".join(f"1,({i}.50)\n" for i in range(30)), r"should hold numbers, and has '\(0.50\)'", None),
     ],
 )
 def test_doubt_names_the_file_the_column_and_the_setting(spark, tmp_path, content, words, mend):
@@ -120,7 +137,7 @@ def test_columns_that_pass_through_come_back_as_they_were(spark, tmp_path):
 
 @pytest.mark.parametrize("scheme", ["", "file://"])
 def test_a_folder_is_read_in_sparks_tasks_by_column_name(spark, tmp_path, monkeypatch, scheme):
-    monkeypatch.setattr("cqr_spark.tables.csv_table._DRIVER_BYTES", 0)
+    monkeypatch.setattr("cqr_spark.tables.file_tasks._DRIVER_BYTES", 0)
     for year, text in ((2023, "a,b\n1,2\n"), (2024, "Title\nB,a\n4.5,3\n")):
         (tmp_path / f"in.csv/year={year}").mkdir(parents=True)
         (tmp_path / f"in.csv/year={year}/part.csv").write_text(text)
@@ -137,3 +154,80 @@ def test_ids_that_are_equal_as_numbers_stay_apart(spark, tmp_path):
 def test_a_code_for_missing_is_matched_as_a_number(spark, tmp_path):
     found = read(spark, tmp_path, "a;b\n-200;1\n-200,0;2\n-200,5;3\n", na_values="-200")
     assert found["a"].isna().tolist() == [True, True, False]
+
+
+def test_a_rare_leading_zero_is_a_number_and_codes_stay_text(spark, tmp_path):
+    rows = "".join(f"{i},{i * 13:05}\n" for i in range(600))
+    found = read(spark, tmp_path, "n,zip\n05,02134\n" + rows)
+    assert found["n"].tolist() == [5, *range(600)] and found["zip"][0] == "02134"
+
+
+def test_a_total_is_left_out_when_asked_and_a_category_of_that_name_stays(spark, tmp_path):
+    assert read(spark, tmp_path, "a,b\n" + MANY + "Total,450\n", drop_total=True)["a"].tolist() == [*range(30)]
+    assert len(read(spark, tmp_path, "brand,b\n" + "Aral,1\nTotal,2\n" * 5)) == 10
+
+
+@pytest.mark.parametrize(
+    "values", [["$900K", "$1.1M"], ["500 g", "1.1 kg"], ["950", "1.2K"], ["3 mW", "2 MW"], ["$5", "€5"]]
+)
+def test_a_column_of_two_units_is_refused(spark, tmp_path, values):
+    with pytest.raises(CQRError, match="whose unit is not that of other values"):
+        read(spark, tmp_path, "a,b\n" + "".join(f"1,{value}\n" for value in values), drop_units="b")
+
+
+def test_one_unit_may_be_spelt_in_several_ways(spark, tmp_path):
+    text = "a,b\n-$100.50,1 year\n$-3,2 Years\n7 $,3\n"
+    assert read(spark, tmp_path, text, drop_units=["a", "b"]).to_numpy().tolist() == [[-100.5, 1], [-3, 2], [7, 3]]
+
+
+DAY = datetime.date(2024, 2, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "told", "later", "expected"),
+    [
+        ("a;b\n1;2\n", {"decimal": ","}, "a;b\n1;2.500\n", 2500),
+        ("a;b\n1;2,5\n", {}, "a;b\n1;2.500\n", 2500),
+        ("a;b\n1;2,5\n", {}, "b\n2,5\n3,5\n", 2.5),
+        ("a;b\n1;2,5\n", {}, "a,b\n1.5,2.500\n", 2.5),
+        ("a;b\n1;2,5\n", {}, "a,b\n1,2.500\n", "decimal or for thousands"),
+        ("a;b\n1;2,5\n", {}, "a;b\n1.5;2.500\n", "decimal or for thousands"),
+        ("a,b\n1,2.5\n", {}, "a;b\n1;2,500\n", "decimal or for thousands"),
+        ("a,b\n1,13/02/2024\n", {}, "a,b\n1,01/02/2024\n", DAY),
+        ("a,b\n1,02/13/2024\n", {}, "a,b\n1,02/01/2024\n", DAY),
+        ("a,b\n1,01/02/2024\n", {"day_first": True}, "a,b\n1,01/02/2024\n", DAY),
+        ("a,b\n1,Köln\n".encode("cp1252"), {"encoding": "cp1252"}, "a,b\n1,Köln\n".encode("cp1252"), "Köln"),
+        ("a,b\n1,Köln\n".encode("cp1252"), {"encoding": "cp1252"}, "a,b\n1,Köln\n", "Köln"),
+        ("1,2\n3,4\n", {"header": False}, "5,6\n7,8\n", 6),
+        ("x,y\na,b\n1,2\n", {"skip_rows": 1}, "x,y\na,b\n3,4\n", 4),
+        ("x,y\na,b\n1,2\n", {"skip_rows": 1}, "a,b\n3,4\n5,6\n", 4),
+        ("a,b\n1,2 kg\n", {"drop_units": "b"}, "a,b\n1,500 g\n", "whose unit is not"),
+    ],
+)
+def test_what_one_file_settled_holds_for_the_next_unless_that_shows_otherwise(
+    spark, tmp_path, first, told, later, expected
+):
+    memory = {}
+
+    def last_column(content, **settings):
+        (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return collect(read_table(spark, str(tmp_path / "t.csv"), CsvSettings(**settings), memory=memory)).iloc[0, -1]
+
+    last_column(first, **told)
+    if isinstance(expected, str) and " " in expected:
+        with pytest.raises(CQRError, match=expected):
+            last_column(later)
+    else:
+        assert last_column(later) == expected
+
+
+def test_output_keeps_microseconds_and_marks_formulas_as_text(spark, tmp_path, caplog):
+    runs = ["=1+1", "+1+1", "-2*3", "@SUM(A1)", " =A1", "-cmd|' /C calc'!A0", "-A1", "+SUM(1)"]
+    plain = ["-", "--", "+49 30 1234-56", "+1 (555) 123-4567", "-5", "-1.5e-3", "-$100.50", "-3 °C", "a=b", "-inf", "="]
+    time = datetime.datetime(2024, 1, 2, 3, 4, 5, 678901)
+    frame = as_spark(pd.DataFrame({"=t": runs + plain, "when": time, "zoned": time.replace(tzinfo=datetime.UTC)}))
+    write_table(frame, str(tmp_path / "out.csv"), [], False)
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert header[0] == "'=t" and [row[0] for row in rows] == [f"'{value}" for value in runs] + plain
+    assert [pd.Timestamp(value) for value in rows[0][1:]] == [time, time.replace(tzinfo=datetime.UTC)]
+    assert "before 8 values" in caplog.text

@@ -48,3 +48,25 @@ def test_overwriting_spares_a_folder_with_hidden_files_of_the_users(spark, tmp_p
     (tmp_path / name).write_text("keep")
     with pytest.raises(CQRError, match="no part of an output"):
         check_output(spark, str(tmp_path), overwrite=True)
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_partition_values_come_back_as_they_are_written(spark, tmp_path, ending):
+    for folder in ("zip=02134/ver=1.1/code=1d/year=2024/rate=0.5", "zip=10001/ver=1.10/code=2/year=2025/rate=2.0"):
+        (tmp_path / folder).mkdir(parents=True)
+        getattr(pd.DataFrame({"a": [1, 1]}), f"to_{ending}")(tmp_path / folder / f"part.{ending}", index=False)
+    found = {tuple(row) for row in read_table(spark, str(tmp_path)).collect()}
+    assert found == {(1, "02134", "1.1", "1d", 2024, 0.5), (1, "10001", "1.10", "2", 2025, 2.0)}
+
+
+@pytest.mark.parametrize("place", ["t", "t/year=1", "t/*/*.parquet", "."])
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_a_delta_table_is_never_read_or_replaced_as_plain_files(spark, tmp_path, scheme, place):
+    for folder in ("_delta_log", "year=1"):
+        (tmp_path / "t" / folder).mkdir(parents=True)
+    (tmp_path / "t/_delta_log/0.json").write_text("{}")
+    pd.DataFrame({"a": [1]}).to_parquet(tmp_path / "t/year=1/part-0.parquet")
+    with pytest.raises(CQRError, match="Delta table"):
+        read_table(spark, f"{scheme}{tmp_path}/{place}")
+    with pytest.raises(CQRError, match=r"Delta table|no part of an output"):
+        check_output(spark, f"{scheme}{tmp_path}/{place}", overwrite=True)

@@ -4,6 +4,7 @@ resources:
     monitor:
       name: cqr_spark monitor
       schedule: {quartz_cron_expression: "0 0 6 * * ?", timezone_id: UTC}
+      email_notifications: {on_failure: ["${var.notify}"]}
       tasks:
         - task_key: monitor
           python_wheel_task:
