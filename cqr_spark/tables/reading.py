@@ -68,7 +68,7 @@ def needing_delta(location: str) -> Iterator[None]:
             raise
         raise CQRError(
             f"{location!r} is a Delta table, and this Spark session is not set up for Delta. Set spark.jars.packages, "
-            "spark.sql.extensions and spark.sql.catalog.spark_catalog for it, as docs/jobs.md shows."
+            "spark.sql.extensions and spark.sql.catalog.spark_catalog for it, as docs/storage.md shows."
         ) from None
 
 
