@@ -3,6 +3,7 @@ PYTHON ?= python3
 PYTHON312 ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICK_TESTS := pytest -q -n 2 --dist loadfile -m "not deployment"
 
 .PHONY: demo test test-deployment test-versions test-databricks lint docs archive java clean
 
@@ -10,7 +11,7 @@ demo: java $(VENV)/.demo
 	$(BIN)/cqr-spark demo
 
 test: java $(VENV)/.dev
-	$(BIN)/pytest -q -m "not deployment"
+	$(BIN)/$(QUICK_TESTS)
 
 # A standalone cluster, Spark Connect, killed processes, HDFS, Delta, and installs from the wheel and from git.
 test-deployment: java $(VENV)/.dev archive
@@ -18,8 +19,8 @@ test-deployment: java $(VENV)/.dev archive
 
 # The oldest versions that are supported, then the newest that there are, and a model passed each way.
 test-versions: java .venv-oldest/.ready .venv-newest/.ready test-databricks
-	.venv-oldest/bin/pytest -q -m "not deployment"
-	.venv-newest/bin/pytest -q -m "not deployment"
+	.venv-oldest/bin/$(QUICK_TESTS)
+	.venv-newest/bin/$(QUICK_TESTS)
 	.venv-newest/bin/python -m tests.deployment.exchange_models .venv-oldest/bin/python .venv-newest/bin/python
 
 # Every job through Databricks' own clients. That of 16.4 needs Python 3.12, and compiles pandas.

@@ -74,7 +74,7 @@ def measure(case, jobs, folder):
     ]
     load = "from cqr_spark import CQRModel; score = CQRModel.load('m').transform; "
     scripts = {
-        "on-spark": "from cqr_spark.spark.session import get_session; "
+        "on-spark": "from cqr_spark.engines.spark.session import get_session; "
         f"score(get_session().read.parquet('{source}')).write.parquet('on-spark')",
         "on-pandas": f"import pandas; score(pandas.read_parquet('{source}')).to_parquet('on-pandas')",
     }

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 
 from benchmarks.timing import seconds, show
 from cqr_spark import CQR, Precomputed
-from cqr_spark.spark.session import get_session
+from cqr_spark.engines.spark.session import get_session
 
 
 def measure(spark, n):

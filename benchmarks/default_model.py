@@ -10,9 +10,9 @@ from benchmarks.spark_peers import drain, mapie_in_udf, parquet
 from benchmarks.synthetic import table
 from benchmarks.timing import best, seconds, show
 from cqr_spark import CQR
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
-from cqr_spark.spark.session import get_session
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
+from cqr_spark.engines.spark.session import get_session
 
 
 def against_mapie(spark):

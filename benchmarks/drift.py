@@ -5,9 +5,9 @@ import pandas as pd
 
 from benchmarks.timing import quick_session, show
 from cqr_spark import CQR, Precomputed
-from cqr_spark.drift import WindowCounts, drift_tests
-from cqr_spark.quantile_models.pandas_inputs import header_of, read_inputs
-from cqr_spark.tasks import Place
+from cqr_spark.engines.pandas.columns import header_of, read_inputs
+from cqr_spark.fitting.drift import WindowCounts, drift_tests
+from cqr_spark.scoring.tasks import Place
 
 FEATURES = [f"x{i}" for i in range(10)]
 ESTIMATOR = {"target": "y", "features": FEATURES, "quantile_model": Precomputed("lo", "hi")}

@@ -4,8 +4,8 @@ import numpy as np
 
 from benchmarks.timing import best, show
 from cqr_spark import CQR, Precomputed
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.session import get_session
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.session import get_session
 
 
 def bands(spark, n):

@@ -9,7 +9,7 @@ from scipy.stats import norm
 from benchmarks.public_tables import interval_score, load, split
 from benchmarks.sharpness import ours
 from benchmarks.timing import quick_session, show
-from cqr_spark.toy import toy_noise, toy_table
+from cqr_spark.cli.toy import toy_noise, toy_table
 
 SEEDS = range(5)
 

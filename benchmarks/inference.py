@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.synthetic import quantile_trio, table
 from benchmarks.timing import best, show
-from cqr_spark.quantile_models.forest import Forest
+from cqr_spark.trees.forest import Forest
 
 ROWS = 100_000
 

@@ -14,9 +14,9 @@ from benchmarks.public_tables import interval_score, split
 from benchmarks.timing import quick_session, seconds, show
 from cqr_spark import CQR
 from cqr_spark.cli.main import main
+from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.singlecell import CellCQR
 from cqr_spark.singlecell.targets import short_name
-from cqr_spark.spark.exchange import collect
 
 
 def cite(folder):

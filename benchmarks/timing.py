@@ -8,7 +8,7 @@ from contextlib import suppress
 import pandas as pd
 import psutil
 
-from cqr_spark.spark.session import SMALL_JOB, get_session
+from cqr_spark.engines.spark.session import SMALL_JOB, get_session
 
 
 def seconds(work):

@@ -6,7 +6,7 @@ from benchmarks.spark_peers import do_nothing, drain, mapie_in_udf, parquet
 from benchmarks.synthetic import quantile_trio, table
 from benchmarks.timing import best, seconds, show
 from cqr_spark import CQR, Pretrained
-from cqr_spark.spark.session import get_session
+from cqr_spark.engines.spark.session import get_session
 
 ROWS = 4_000_000
 

@@ -13,7 +13,7 @@ def inside(folder):
     import time
 
     from cqr_spark import CQRModel
-    from cqr_spark.spark.session import get_session
+    from cqr_spark.engines.spark.session import get_session
 
     scored = CQRModel.load(f"{folder}/_model").transform(get_session().read.parquet(folder))
     for _ in range(2):  # The first run unpacks the environment and compiles the kernels.

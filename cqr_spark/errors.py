@@ -8,6 +8,10 @@ class CQRError(ValueError):
     """Bad input or settings. The message names the cause and the way out."""
 
 
+class TooFewRows(CQRError):
+    """The table is too small to train on, or to calibrate at the level that was asked for."""
+
+
 class GateFailed(CQRError):
     """A job finished and wrote its results, but they fail a check that the user asked for."""
 

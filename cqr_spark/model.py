@@ -1,217 +1,346 @@
-"""`CQRModel`: a fitted, calibrated model, and all that can be asked of it."""
+"""`Model`, which every fitted model is; `CQRModel`, the model of a table; and `load`, which opens any of them."""
 
+import os
 import warnings
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-import numpy as np
 import pandas as pd
 
-from cqr_spark.blobs import saved
-from cqr_spark.errors import CQRError, listing, suggestion
-from cqr_spark.localise.localisation import Localisation
-from cqr_spark.localise.profile import cluster_profile
-from cqr_spark.quantile_models.columns import Column
-from cqr_spark.results import Drift, Evaluation, model_html
-from cqr_spark.scorer import Quantiles, Scorer
+from cqr_spark.checks.signatures import takes
+from cqr_spark.checks.validation import as_list
+from cqr_spark.engines import open_table
+from cqr_spark.engines.protocol import Table
+from cqr_spark.errors import CQRError, listing
+from cqr_spark.results import Drift, Evaluation
+from cqr_spark.runtime.stages import shown_in_notebooks
+from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.state import State
 from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
 from cqr_spark.storage import store
-from cqr_spark.tasks import Explain, Predict, Task, on_pandas
-from cqr_spark.validation import as_list, fold
-
-if TYPE_CHECKING:
-    from cqr_spark.spark.inputs import Table
-    from cqr_spark.spark.labels import Census
+from cqr_spark.storage.paths import Location
 
 
-@saved("model")
-@dataclass(frozen=True, eq=False)
-class CQRModel:
-    """Made by `CQR.fit` or `CQRModel.load`. It never changes: `recalibrate` returns a new one."""
+def load(path: Location, *, generation: int | None = None) -> "Model":
+    """Open a saved model of any kind: a table model, a forecaster or a cell model.
 
-    settings: dict[str, Any]
-    """What it was fitted with."""
-    summary: dict[str, Any]
-    """Counts of the rows used and left out, and how the command read them."""
-    scorer: Scorer
-    localisations: list[Localisation]
-    adaptive_alphas: np.ndarray | None = field(default=None)
-    """[target, level]: where the adaptive level stands, before it is clipped to what the rows can support."""
+    A table model at an ordinary path needs no Spark. Nothing is unpickled, so loading runs no code from the file.
+
+    Parameters
+    ----------
+    path : str or path
+        The folder that `save` or the `fit` job wrote, as a path or a URI.
+    generation : int, optional
+        Which save to open, counted from 1. By default, the newest.
+
+    Examples
+    --------
+    >>> model.save("price_model")
+    >>> load("price_model").targets
+    ['price']
+    """
+    return store.load(path, generation)
+
+
+class Model(ABC):
+    """A fitted and calibrated model of any kind. It never changes: `recalibrate` returns a new one.
+
+    Attributes
+    ----------
+    settings : dict
+        What it was fitted with.
+    summary : dict
+        Counts of the rows that trained, calibrated or were left out.
+    file_memory : dict
+        What a job settled about the model's CSV files. Later jobs read theirs in the same way.
+    """
+
+    keywords: ClassVar[frozenset[str]] = frozenset()
+    """The keywords that its methods take beyond those of every model."""
+    scores_without_spark: ClassVar[bool] = False
+
+    if TYPE_CHECKING:  # Each kind has these as a field or as a property.
+
+        @property
+        def settings(self) -> dict[str, Any]: ...
+        @property
+        def summary(self) -> dict[str, Any]: ...
+        @property
+        def state(self) -> State: ...
+        @property
+        def file_memory(self) -> dict[str, Any]: ...
 
     @property
     def targets(self) -> list[str]:
-        return self.scorer.quantiles.targets
+        """The names of what it predicts."""
+        return self.state.scorer.quantiles.targets
 
     @property
     def alphas(self) -> list[float]:
-        return self.scorer.quantiles.rule.alphas
+        """For each level, the share of rows that may be missed."""
+        return self.state.scorer.quantiles.rule.alphas
 
     @property
     def features(self) -> list[str]:
-        return [feature.column.name for feature in self.scorer.quantiles.encoder.features]
+        """The names of its features."""
+        return [feature.column.name for feature in self.state.scorer.quantiles.encoder.features]
 
     @property
     def columns(self) -> list[Column]:
-        """What a table must have to be scored."""
-        return self.scorer.quantiles.required + self.scorer.groups.columns
+        """The columns that it reads from a table, each with a `name` and the `kind` that it is read as."""
+        return self.state.columns
 
     @property
     def thresholds(self) -> pd.DataFrame:
-        """Each threshold `q`, which is the `k`-th smallest of `n` scores."""
-        return self.scorer.thresholds.table(self.scorer.quantiles.rule, self.targets, self.scorer.groups.names)
+        """One row for each target, level, side and group. The threshold `q` is the `k`-th smallest of `n` scores."""
+        scorer = self.state.scorer
+        return scorer.thresholds.table(scorer.quantiles.rule, self.targets, scorer.groups.names)
 
     @property
     def q_hat(self) -> float:
+        """The threshold of a model that has only one."""
         thresholds = self.thresholds
         if len(thresholds) > 1:
             raise CQRError(f"This model has {len(thresholds):,} thresholds, not one q_hat. See `model.thresholds`.")
         return float(thresholds["q"].iloc[0])
 
+    @abstractmethod
     def transform(self, data: Any, *, prefix: str = "") -> Any:
-        """Every row and column of a Spark or pandas frame, with `prediction`, `lower` and `upper`."""
-        return self.apply(self.predict_task, data, prefix)
+        """Return a table with `prediction`, `lower` and `upper`."""
+
+    @abstractmethod
+    def explain(
+        self,
+        data: Any,
+        /,
+        *,
+        trace: bool = False,
+        target: str | None = None,
+        alpha: float | None = None,
+        prefix: str = "",
+    ) -> Any:
+        """Do as `transform`, and also say how much of each width is reducible."""
+
+    @abstractmethod
+    def evaluate(self, data: Any, *, by: str | list[str] | None = None) -> Evaluation:
+        """Measure coverage and sharpness on labelled rows."""
+
+    @abstractmethod
+    def monitor(self, data: Any, /, **settings: Any) -> Drift:
+        """Test whether rows still look like the calibration rows."""
+
+    @abstractmethod
+    def recalibrate(self, data: Any, /, **settings: Any) -> Self:
+        """Return a new model that is calibrated on other rows, without training."""
+
+    def clusters(self, *, target: str | None = None, alpha: float | None = None) -> pd.DataFrame:
+        """Describe each calibration cluster: its size, its own threshold, its coverage, and what sets it apart.
+
+        Parameters
+        ----------
+        target, alpha : optional
+            Which target and level, where the model has several.
+
+        Examples
+        --------
+        >>> list(model.clusters())
+        ['cluster', 'size', 'threshold', 'coverage', 'features']
+        """
+        return self.state.cluster_profile(self._own_name(target), alpha)
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Write the model to a folder.
+
+        Parameters
+        ----------
+        path : str or path
+            The folder, as a path or a URI.
+        overwrite : bool, default False
+            Whether a model may be there already. It then stays, as an earlier generation.
+
+        Examples
+        --------
+        >>> model.save("saved_model", overwrite=True)
+        """
+        store.save(path, self, overwrite)
+
+    @classmethod
+    def load(cls, path: Location, *, generation: int | None = None) -> Self:
+        """Do as `cqr_spark.load`, and refuse a model of another kind."""
+        model = load(path, generation=generation)
+        if not isinstance(model, cls):
+            found = type(model).__name__
+            raise CQRError(f"{os.fspath(path)!r} holds a {found}, not a {cls.__name__}. Open it with cqr_spark.load.")
+        return model
+
+    def _own_name(self, target: str | None) -> str | None:
+        """Return what the fitted state calls a target."""
+        if target not in self.targets:
+            return target
+        return self.state.scorer.quantiles.targets[self.targets.index(str(target))]
+
+    def _repr_html_(self) -> str:
+        from cqr_spark.report.evaluation_page import model_summary
+
+        return model_summary(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CQRModel(Model):
+    """Prediction intervals for the rows of a table. `CQR.fit` and `cqr_spark.load` make one.
+
+    Each method takes a Spark, pandas, Polars or Arrow table, and only a Spark frame needs Spark.
+
+    Examples
+    --------
+    >>> model = CQR(target="price").fit(houses)
+    >>> model.transform(new_houses)[["lower", "upper"]].shape
+    (500, 2)
+    """
+
+    settings: dict[str, Any]
+    summary: dict[str, Any]
+    state: State
+    file_memory: dict[str, Any] = field(default_factory=dict)
+    scores_without_spark: ClassVar[bool] = True
+
+    def transform(self, data: Any, *, prefix: str = "") -> Any:
+        """Return every row and column of a table, with `prediction`, `lower` and `upper`.
+
+        Parameters
+        ----------
+        data : Spark, pandas, Polars or Arrow table
+            The rows to score. The result is a table of the same kind.
+        prefix : str, optional
+            Put before the name of each new column.
+
+        Examples
+        --------
+        >>> list(model.transform(new_houses, prefix="price_"))[-3:]
+        ['price_prediction', 'price_lower', 'price_upper']
+        """
+        return self._open(data).with_results(self.state.predict_task, self.columns, prefix)
 
     def explain(
         self, data: Any, *, trace: bool = False, target: str | None = None, alpha: float | None = None, prefix: str = ""
     ) -> Any:
-        """`transform` for one target and level, with what calibrating on each row's neighbours would change."""
-        return self.apply(self.explain_task(trace, target, alpha), data, prefix)
+        """Do as `transform`, and also say what calibrating on each row's neighbours alone would change.
 
-    def explain_task(self, trace: bool, target: str | None, alpha: float | None) -> Explain:
-        key = (*self.position(target, alpha), trace)
-        if key not in self._explain:
-            self._explain.clear()
-            self._explain[key] = Explain(self.scorer.only(key[0]), self.localisations[key[0]], key[1], trace)
-        return self._explain[key]
+        Parameters
+        ----------
+        data : Spark, pandas, Polars or Arrow table
+            The rows to explain. The result is a table of the same kind.
+        trace : bool, default False
+            Also give the width after each cluster is removed, and each cluster's contribution.
+        target, alpha : optional
+            Which target and level, where the model has several.
+        prefix : str, optional
+            Put before the name of each new column.
 
-    def clusters(self, *, target: str | None = None, alpha: float | None = None) -> pd.DataFrame:
-        """Each calibration cluster: its size, own threshold, coverage under the model's, and what sets it apart."""
-        t, level = self.position(target, alpha)
-        quantiles, calibrated_at = self.scorer.quantiles, self.scorer.thresholds.alphas[t, level]
-        return cluster_profile(quantiles.rule, calibrated_at, self.localisations[t], level, quantiles.encoder)
-
-    def evaluate(self, data: Any, *, by: str | list[str] | None = None) -> Evaluation:
-        """Coverage and sharpness on labelled rows: overall, by group, by the columns in `by`, and by decile."""
-        from cqr_spark.spark.evaluation import evaluate, sample_for_report
-        from cqr_spark.spark.session import plain_errors
-
-        table = self._table(data, *as_list(by))
-        with plain_errors():
-            metrics, left_out = evaluate(table, self.scorer, as_list(by))
-        return Evaluation(self, metrics, left_out, lambda: sample_for_report(table, self.scorer))
-
-    def monitor(self, data: Any, **settings: Any) -> Drift:
-        """Test whether rows still look like the calibration rows. Takes the keywords of `DriftSettings`."""
-        from cqr_spark.drift import drift_tests
-        from cqr_spark.spark.monitoring import count_windows
-        from cqr_spark.spark.session import plain_errors
-
-        s = DriftSettings(**settings)
-        with plain_errors():
-            counts = count_windows(
-                self._table(data, s.time_col), self.scorer, [one.clusters for one in self.localisations], s
-            )
-        return Drift(self, drift_tests(counts, self.scorer, self.localisations, s.false_alarm), s.false_alarm)
-
-    def recalibrate(self, data: Any, *, match: Any = None, **settings: Any) -> "CQRModel":
-        """A new model with the same bands, calibrated on `data`. Takes the keywords of `RecalibrationSettings`.
-
-        With `match`, an unlabelled table, each calibration cluster is weighted to the share that it has there.
+        Examples
+        --------
+        >>> explained = model.explain(new_houses)
+        >>> bool(explained["reducible_share"].between(0, 1).all())
+        True
         """
-        from cqr_spark.spark.evaluation import miss_rates
-        from cqr_spark.spark.session import plain_errors
+        return self._open(data).with_results(self.state.explain_task(trace, target, alpha), self.columns, prefix)
 
-        s = RecalibrationSettings(**settings)
-        table = self._table(data, *(s.calibrate_by or []))
-        kept: dict[str, Any] = {
-            key: self.summary[key] for key in ("training_rows", "columns_left_out", "csv") if key in self.summary
-        }
-        settings = self.settings | ({} if s.calibrate_by is None else {"calibrate_by": s.calibrate_by})
+    @shown_in_notebooks()
+    def evaluate(self, data: Any, *, by: str | list[str] | None = None) -> Evaluation:
+        """Measure coverage and sharpness on labelled rows: overall, by group, and by decile of width and of prediction.
+
+        Parameters
+        ----------
+        data : Spark, pandas, Polars or Arrow table
+            Rows that have the target, and that neither trained nor calibrated.
+        by : str or list of str, optional
+            More columns to break the figures down by. One of many numbers or dates is cut into deciles.
+
+        Examples
+        --------
+        >>> evaluation = model.evaluate(new_houses, by="town")
+        >>> evaluation.by("town")["value"].tolist()
+        ['Aue', 'Bonn', 'Celle']
+        """
+        from cqr_spark.fitting.evaluation import evaluate, sample_for_report
+
+        table, scorer = self._open(data), self.state.scorer
+        with table.plain_errors():
+            metrics, left_out = evaluate(table, scorer, as_list(by))
+        return Evaluation(self, metrics, left_out, lambda: sample_for_report(table, scorer))
+
+    @takes(DriftSettings)
+    @shown_in_notebooks()
+    def monitor(self, data: Any, **settings: Any) -> Drift:
+        """Test whether rows still look like the calibration rows. If they have the target, coverage is tested too.
+
+        Parameters
+        ----------
+        data : Spark, pandas, Polars or Arrow table
+            The new rows.
+        {settings}
+
+        Examples
+        --------
+        >>> model.monitor(new_houses.assign(price=new_houses["price"] + 10)).drifted
+        True
+        """
+        from cqr_spark.fitting.drift import drift_tests
+        from cqr_spark.fitting.monitoring import count_windows
+
+        s, table, state = DriftSettings(**settings), self._open(data), self.state
+        with table.plain_errors():
+            counts = count_windows(table, state.scorer, [one.clusters for one in state.localisations], s)
+        return Drift(self, drift_tests(counts, state.scorer, state.localisations, s.false_alarm), s.false_alarm)
+
+    @takes(RecalibrationSettings)
+    @shown_in_notebooks()
+    def recalibrate(self, data: Any, *, match: Any = None, **settings: Any) -> "CQRModel":
+        """Return a new model with the same bands, whose thresholds and clusters come from other rows.
+
+        Parameters
+        ----------
+        data : Spark, pandas, Polars or Arrow table
+            Labelled rows that did not train. They all calibrate.
+        match : table, optional
+            Unlabelled rows. Each calibration cluster is weighted to the share that it has among them.
+        {settings}
+
+        Examples
+        --------
+        >>> model.recalibrate(new_houses, calibrate_by="town").thresholds["group"].tolist()
+        ['Aue', 'Bonn', 'Celle', '(small groups)']
+        """
+        from cqr_spark.fitting.calibration import recalibrate
+
+        how, table = RecalibrationSettings(**settings), self._open(data)
+        settings = self.settings | ({} if how.calibrate_by is None else {"calibrate_by": how.calibrate_by})
         with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings was said at fit.
-            fitted_with = Settings(**settings | {"quantile_model": None})
-        with plain_errors():
-            alphas = None
-            if s.adaptive:  # Gibbs and Candès (2021), with a window of rows for a step.
-                wanted = np.tile(self.alphas, (len(self.targets), 1))
-                alphas = wanted if self.adaptive_alphas is None else self.adaptive_alphas
-                alphas = alphas + s.step_size * np.nan_to_num(wanted - miss_rates(table, self.scorer))
-            other = None if match is None else self._table(match)
-            new = self.calibrated(fitted_with, self.scorer.quantiles, table, kept, None, alphas, other)
-        return CQRModel(settings, new.summary, new.scorer, new.localisations, alphas)
-
-    @classmethod
-    def calibrated(
-        cls,
-        s: Settings,
-        quantiles: Quantiles,
-        table: "Table",
-        summary: dict[str, Any],
-        census: "Census | None" = None,
-        alphas: np.ndarray | None = None,
-        match: "Table | None" = None,
-    ) -> "CQRModel":
-        """The last step of `CQR.fit`, and all of `recalibrate`."""
-        from cqr_spark.spark.calibration import calibrate, labels_of
-        from cqr_spark.spark.labels import take_census
-
-        rule, labels = quantiles.rule, labels_of(quantiles)
-        if census is None:
-            for column in quantiles.required:
-                table.header.bind(column)
-            census = take_census(table, labels, [Column(name, "text") for name in s.calibrate_by], rule)
-            summary = summary | {"unlabelled_rows": census.report(labels, rule, "table")}
-        if alphas is None:
-            alphas = np.tile(rule.alphas, (len(quantiles.targets), 1))
-        else:  # An adaptive level may ask for more than any score can give. It then gets the largest.
-            least = np.ceil(1e6 * len(rule.sides) / (census.counts.sum(axis=0, keepdims=True).T + 1)) / 1e6
-            alphas = np.clip(alphas.round(6), least, 0.99)
-        scorer, localisations = calibrate(table, quantiles, census, s, alphas, match)
-        return cls(s.model_dump(), summary | {"calibration_rows": census.labelled}, scorer, localisations)
-
-    def save(self, path: store.Location, *, overwrite: bool = False) -> None:
-        """Write to a folder. Overwriting adds a generation, so the earlier model stays whole whatever happens."""
-        store.save(path, "CQRModel", {"model": self}, overwrite)
-
-    @classmethod
-    def load(cls, path: store.Location, *, generation: int | None = None) -> "CQRModel":
-        """From an ordinary path this needs no Spark."""
-        return store.Saved(path, generation).part("model", "CQRModel")
-
-    def position(self, target: str | None, alpha: float | None) -> tuple[int, int]:
-        """Where a target and level stand among the model's. Either may be None if there is only one."""
-        for name, value, known in (("target", target, self.targets), ("alpha", alpha, self.alphas)):
-            if value is None and len(known) > 1:
-                raise CQRError(f"This model has several values of {name}: {listing(known)}. Choose one with {name}.")
-            if value is not None and value not in known:
-                raise CQRError(f"This model has no {name} {value!r}. {suggestion(str(value), map(str, known))}")
-        return 0 if target is None else self.targets.index(target), 0 if alpha is None else self.alphas.index(alpha)
+            s = Settings(**settings | {"quantile_model": None})
+        other = None if match is None else self._open(match)
+        with table.plain_errors():
+            state, counts = recalibrate(self.state, table, s, how, other)
+        kept = {key: self.summary[key] for key in ("training_rows", "columns_left_out") if key in self.summary}
+        return CQRModel(settings, kept | counts, state, self.file_memory)
 
     def __repr__(self) -> str:
         rows = self.summary["calibration_rows"]
         return f"CQRModel(target={listing(self.targets)}, alpha={listing(self.alphas)}, calibrated on {rows:,} rows)"
 
-    def _repr_html_(self) -> str:
-        return model_html(self)
+    def _open(self, data: Any) -> Table:
+        return open_table(data, self.state.time_zone)
 
-    @cached_property
-    def predict_task(self) -> Predict:
-        return Predict(self.scorer)
 
-    @cached_property
-    def _explain(self) -> dict[tuple[int, int, bool], Explain]:
-        """The last task made, whose tables are worth keeping between calls on small frames."""
-        return {}
+class BuiltOnTable(Model):
+    """A model that turns its own kind of input into a table, and scores that with `model`."""
 
-    def _table(self, data: Any, *also: str | None) -> "Table":
-        from cqr_spark.spark.inputs import Table, as_spark
+    model: CQRModel
 
-        needed = set(map(fold, [*(column.name for column in self.columns), *self.targets, *also]))
-        return Table(as_spark(data, lambda name: fold(name) in needed), self.scorer.quantiles.time_zone)
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.model.summary
 
-    def apply(self, task: Task, data: Any, prefix: str = "") -> Any:
-        if isinstance(data, pd.DataFrame):
-            return on_pandas(task, data, self.columns, self.scorer.quantiles.time_zone, prefix)
-        from cqr_spark.spark.udf import add_fields
-
-        return add_fields(self._table(data), task, self.columns, prefix)
+    @property
+    def state(self) -> State:
+        return self.model.state

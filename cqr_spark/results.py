@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from cqr_spark.errors import CQRError, GateFailed
+from cqr_spark.checks.validation import as_list
+from cqr_spark.errors import CQRError, GateFailed, listing
 from cqr_spark.storage.files import check_report, write_report
-from cqr_spark.validation import as_list
 
 if TYPE_CHECKING:
-    from cqr_spark.model import CQRModel
+    from cqr_spark.report.subjects import Fitted
 
 
 class Result:
@@ -28,7 +28,15 @@ class Result:
         raise NotImplementedError
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write `metrics.json` and `report.html`. JSON has no infinity or NaN, so those are null."""
+        """Write `metrics.json` and `report.html`. JSON has no infinity or NaN, so those are null.
+
+        Parameters
+        ----------
+        folder : str or path
+            Where to write them, as a path or a URI. Other files there stay.
+        overwrite : bool, default False
+            Whether an earlier report may be replaced.
+        """
         check_report(folder, overwrite)
         metrics = json.dumps(_finite(self.to_dict()), indent=1, allow_nan=False)
         write_report(folder, (metrics, self.to_html()), overwrite)
@@ -36,7 +44,17 @@ class Result:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation(Result):
-    model: "CQRModel"
+    """The coverage and sharpness that `evaluate` measured.
+
+    Examples
+    --------
+    >>> evaluation = model.evaluate(new_houses)
+    >>> 0.85 < evaluation.coverage < 0.95
+    True
+    >>> evaluation.save("evaluation")  # metrics.json and report.html
+    """
+
+    model: "Fitted"
     metrics: pd.DataFrame
     """One row for each target, alpha, method (`cqr`, `fixed_width`, `uncalibrated`) and slice (`by`, `value`)."""
     unlabelled_rows: dict[str, int]
@@ -50,7 +68,15 @@ class Evaluation(Result):
         return self.by("overall").drop(columns="value")
 
     def by(self, name: str, method: str = "cqr") -> pd.DataFrame:
-        """The slices of one kind: a column asked for, `group`, `width decile`, `prediction decile` or `target`."""
+        """Return the figures of each slice of one kind.
+
+        Parameters
+        ----------
+        name : str
+            A column that was given to `evaluate` as `by`; or `group`, `width decile`, `prediction decile` or `target`.
+        method : str, default "cqr"
+            `cqr` is the model. `fixed_width` and `uncalibrated` are what it is compared with.
+        """
         rows = self.metrics[(self.metrics["by"] == name) & (self.metrics["method"] == method)]
         if rows.empty:
             raise CQRError(f"There are no {method!r} slices by {name!r}. Give the column to evaluate, as `by`.")
@@ -58,18 +84,22 @@ class Evaluation(Result):
 
     @property
     def coverage(self) -> float:
+        """The share of rows inside their interval."""
         return self._one("coverage")
 
     @property
     def mean_width(self) -> float:
+        """The mean of upper minus lower."""
         return self._one("mean_width")
 
     @property
     def median_width(self) -> float:
+        """The median of upper minus lower."""
         return self._one("median_width")
 
     @property
     def interval_score(self) -> float:
+        """The mean width, plus 2/alpha times the mean distance of a miss. Lower is better."""
         return self._one("interval_score")
 
     @cached_property
@@ -78,7 +108,13 @@ class Evaluation(Result):
         return self.draw_sample()
 
     def require_coverage(self, least: float | list[float]) -> None:
-        """Raise if any target's coverage is below `least`: one number, or one for each alpha."""
+        """Raise an error if any target's coverage is too low.
+
+        Parameters
+        ----------
+        least : float or list of float
+            The coverage to require, such as 0.88; or one for each alpha.
+        """
         limits = dict(zip(self.model.alphas, coverage_limits(least, self.model.alphas)))
         for row in self.overall.itertuples():
             if row.coverage < limits[row.alpha]:
@@ -118,21 +154,33 @@ class Evaluation(Result):
 
 @dataclass(frozen=True, eq=False)
 class Drift(Result):
-    model: "CQRModel"
+    """The tests that `monitor` made.
+
+    Examples
+    --------
+    >>> drift = model.monitor(new_houses.assign(area=new_houses["area"] / 2))
+    >>> "cluster shift" in drift.alarms["check"].tolist()
+    True
+    """
+
+    model: "Fitted"
     tests: pd.DataFrame
     """One row for each check, window, target and group. `p_value` is adjusted for their number."""
     false_alarm: float
 
     @property
     def alarms(self) -> pd.DataFrame:
+        """The tests that found drift."""
         return self.tests[self.tests["alarm"]].drop(columns="alarm").reset_index(drop=True)
 
     @property
     def drifted(self) -> bool:
+        """Whether any test found drift."""
         return bool(self.tests["alarm"].any())
 
     @property
     def labelled(self) -> bool:
+        """Whether the rows had labels, so that coverage was tested."""
         return bool((self.tests["check"] == "coverage").any())
 
     def to_dict(self) -> dict[str, Any]:
@@ -147,9 +195,22 @@ class Drift(Result):
     def __repr__(self) -> str:
         if not self.drifted:
             return f"No drift found in {len(self.tests):,} tests" + ("." if self.labelled else ", without labels.")
-        found = self.alarms.groupby("check", sort=False)["window"].agg(["nunique", "first"])
-        each = (f"{check} in {count} window(s), from {first}" for check, count, first in found.itertuples())
-        return f"Drift: {'; '.join(each)}."
+        return " ".join(_alarm_in_words(check, own) for check, own in self.alarms.groupby("check", sort=False))
+
+
+def _alarm_in_words(check: str, alarms: pd.DataFrame) -> str:
+    worst, windows = alarms.loc[alarms["p_value"].idxmin()], list(alarms["window"].unique())
+    where = (
+        "" if windows == ["all"] else f" in {'the window' if len(windows) == 1 else 'windows'} {listing(windows, 4)}"
+    )
+    group = f" of the group {worst['group']!r}" if pd.notna(worst["group"]) else ""
+    seen, usual = f"{worst['observed']:.1%}", f"{worst['expected']:.1%}"
+    return {
+        "coverage": f"Drift: coverage is too low{where}. It is {seen}{group}, where {usual} was asked for.",
+        "cluster shift": f"Drift: the mix of rows has changed{where}. {seen} would have to move to another cluster.",
+        "far rows": f"Drift: {seen} of rows are far from every calibration cluster{where}, where {usual} is usual.",
+        "unseen groups": f"Drift: {seen} of rows are in groups that calibration never saw{where}.",
+    }[check]
 
 
 def coverage_limits(least: float | list[float], alphas: list[float]) -> list[float]:
@@ -157,12 +218,6 @@ def coverage_limits(least: float | list[float], alphas: list[float]) -> list[flo
     if len(limits) not in (1, len(alphas)) or not all(0 <= limit <= 1 for limit in limits):
         raise CQRError(f"min_coverage must be a share such as 0.88, or one for each alpha, and got {least}.")
     return limits * (len(alphas) // len(limits))
-
-
-def model_html(model: "CQRModel") -> str:
-    from cqr_spark.report.evaluation_page import model_summary
-
-    return model_summary(model)
 
 
 def _finite(value: Any) -> Any:

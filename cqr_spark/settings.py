@@ -4,12 +4,13 @@ import math
 import warnings
 from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import Field, PositiveFloat, SerializeAsAny, field_validator, model_validator
 
+from cqr_spark.checks.limits import check_limit
+from cqr_spark.checks.validation import Checked, Names, as_list, fold, refuse_target_in
 from cqr_spark.errors import listing
-from cqr_spark.limits import check_limit
-from cqr_spark.quantile_models.specs import LocationScale, QuantileModel
-from cqr_spark.validation import Checked, Names, as_list, fold, refuse_target_in
+from cqr_spark.quantile_models.choice import QuantileModel, chosen
+from cqr_spark.quantile_models.location_scale import LocationScale
 
 Tails = Literal["symmetric", "asymmetric", "upper", "lower"]
 
@@ -27,7 +28,7 @@ class IntervalSettings(Checked):
     floor: float | dict[str, float] | None = Field(None, description="Least possible target; or a mapping by target.")
     ceiling: float | dict[str, float] | None = Field(None, description="Greatest possible target; or a mapping.")
     integer: bool | dict[str, bool] = Field(False, description="Round bounds to whole numbers; or a mapping.")
-    quantile_model: QuantileModel = Field(
+    quantile_model: SerializeAsAny[QuantileModel] = Field(
         default_factory=LocationScale,
         description="location_scale, lightgbm, or a mapping such as {kind: precomputed, lower: p05, upper: p95}.",
     )
@@ -49,7 +50,11 @@ class IntervalSettings(Checked):
     @field_validator("quantile_model", mode="before")
     @classmethod
     def _by_name(cls, value: Any) -> Any:
-        return {"kind": value} if isinstance(value, str) else LocationScale() if value is None else value
+        return (
+            cls.model_fields["quantile_model"].get_default(call_default_factory=True)
+            if value is None
+            else chosen(value)
+        )
 
     @field_validator("alpha")
     @classmethod
@@ -82,13 +87,6 @@ class Settings(IntervalSettings):
     @property
     def targets(self) -> list[str]:
         return as_list(self.target)
-
-    def reads(self, column: str) -> bool:
-        """Whether fitting may read a column."""
-        given = self.quantile_model.columns
-        named = [*self.targets, *self.calibrate_by, *self.split_by, self.time_col, *given]
-        features = [column] if self.features is None and not given else [*(self.features or []), *self.categorical]
-        return fold(column) in {*map(fold, named), *({*map(fold, features)} - {*map(fold, self.exclude)})}
 
     def by_target(self, name: str, default: Any) -> list[Any]:
         """`floor`, `ceiling` or `integer`, for each target."""

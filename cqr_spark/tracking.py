@@ -10,7 +10,7 @@ import pandas as pd
 
 from cqr_spark.conformal.ranks import level_label
 from cqr_spark.errors import CQRError
-from cqr_spark.model import CQRModel
+from cqr_spark.model import CQRModel, Model
 from cqr_spark.results import Evaluation
 
 try:
@@ -23,17 +23,28 @@ except ImportError:
 _METRICS = ["coverage", "miss_below", "miss_above", "mean_width", "median_width", "interval_score"]
 
 
-def log_model(model: Any, name: str = "model") -> str:
-    """Log the settings and the model to the active run, and return the model's URI.
+def log_model(model: Model, name: str = "model") -> str:
+    """Log a model and its settings to the active run, and return the model's URI.
 
-    A forecaster or a single-cell model needs Spark to prepare its rows, so it is logged as plain files.
+    A table model becomes a pyfunc. A forecaster or a cell model needs Spark, and is logged as plain files.
+
+    Parameters
+    ----------
+    model : Model
+        Any fitted model.
+    name : str, default "model"
+        Its name within the run.
+
+    Examples
+    --------
+    >>> with mlflow.start_run():  # doctest: +SKIP
+    ...     uri = log_model(model)
     """
-    core = getattr(model, "model", model)
-    mlflow.log_params({key: str(value)[:500] for key, value in getattr(model, "settings", core.settings).items()})
-    mlflow.log_metrics({key: value for key, value in core.summary.items() if isinstance(value, int)})
+    mlflow.log_params({key: str(value)[:500] for key, value in model.settings.items()})
+    mlflow.log_metrics({key: value for key, value in model.summary.items() if isinstance(value, int)})
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "cqr_model"))
-        if not isinstance(model, CQRModel):
+        if not model.scores_without_spark:
             mlflow.log_artifacts(str(Path(folder, "cqr_model")), name)
             return mlflow.get_artifact_uri(name)
         # `loader_module` stores no pickle. MLflow 3 renamed the first argument.
@@ -43,17 +54,22 @@ def log_model(model: Any, name: str = "model") -> str:
         return mlflow.pyfunc.log_model(**named, **what, signature=_signature(model), pip_requirements=needs).model_uri
 
 
-def _signature(model: CQRModel) -> ModelSignature:
+def _signature(model: Model) -> ModelSignature:
     """Inputs may have any type, and the model checks them: MLflow would refuse whole numbers for a `double`."""
-    typed = {"number": "double", "text": "string", "time": "datetime", "array": schema.Array(schema.DataType.double)}
+    typed: dict = {
+        "number": "double",
+        "text": "string",
+        "time": "datetime",
+        "array": schema.Array(schema.DataType.double),
+    }
     kinds = {column.name: column.kind for column in reversed(model.columns)}
-    inputs = [
+    inputs: list = [
         schema.ColSpec(
             schema.AnyType() if hasattr(schema, "AnyType") else typed[kinds[name]], name
         )  # From MLflow 2.19.
         for name in dict.fromkeys(column.name for column in model.columns)
     ]
-    outputs = [schema.ColSpec(kind, name) for name, kind in model.predict_task.fields.items()]
+    outputs: list = [schema.ColSpec(kind, name) for name, kind in model.state.predict_task.fields.items()]
     return ModelSignature(schema.Schema(inputs), schema.Schema(outputs))
 
 

@@ -10,7 +10,7 @@ import yaml
 from databricks.bundles.jobs import Job
 from databricks.bundles.volumes import Volume
 
-from cqr_spark.spark.inputs import as_spark
+from cqr_spark.engines.spark.frames import as_spark
 from tests.tables_for_tests import houses
 
 BUNDLE = Path(__file__).parents[1] / "conf/databricks"

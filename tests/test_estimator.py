@@ -11,8 +11,8 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 from cqr_spark import CQR, CQRError, LightGBMQuantiles, LocationScale, Pretrained
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
 from tests.tables_for_tests import QUICK, houses
 
 BOUNDS = ["prediction", "lower", "upper"]
@@ -60,7 +60,7 @@ def test_wide_tables_travel_packed_and_give_the_same_bounds(spark):
     rows["y"] = rows.sum(axis=1)
     rows.iloc[::7, 3] = np.nan
     model = CQR(target="y", quantile_model=LightGBMQuantiles(n_estimators=60, min_child_samples=3)).fit(rows)
-    assert len(model.predict_task.columns) > 64
+    assert len(model.state.predict_task.columns) > 64
     np.testing.assert_array_equal(collect(model.transform(as_spark(rows)))[BOUNDS], model.transform(rows)[BOUNDS])
 
 
@@ -74,7 +74,7 @@ def test_categories_match_across_types_but_not_across_texts(spark):
     assert model.transform(rows[:2].assign(town=["1.1", None]))["calibrated_on"].tolist() == ["widest", "widest"]
 
 
-def test_pretrained_boosters_keep_their_categories_and_their_order(spark):
+def test_pretrained_boosters_keep_their_categories_and_their_order():
     rows = houses(400)
     x = rows[["town", "area", "age"]].astype({"town": "category"})
     boosters = [
@@ -87,13 +87,15 @@ def test_pretrained_boosters_keep_their_categories_and_their_order(spark):
         CQR(target="price", features=["town", "age", "area"], quantile_model=Pretrained(*boosters)).fit(rows)
 
 
-def test_targets_trained_in_spark_tasks_cover_each_level(rich_model):
-    out = rich_model.transform(houses(4000, seed=2))
-    for target in ("price", "rooms"):
-        for level in (80, 95):
-            covered = out[target].between(out[f"{target}_lower_{level}"], out[f"{target}_upper_{level}"])
-            assert covered.groupby(out["town"]).mean().min() > level / 100 - 0.06
-        assert (out[f"{target}_lower_95"] <= out[f"{target}_lower_80"]).all()
+def test_each_target_level_and_group_covers_what_its_rank_promises(rich_model):
+    """The smallest group has 8,000 rows to calibrate and 20,000 to test, so three standard errors are 0.015."""
+    out = rich_model.recalibrate(houses(40_000, seed=3)).transform(houses(100_000, seed=2))
+    for level in (80, 95):
+        covered = out["price"].between(out[f"price_lower_{level}"], out[f"price_upper_{level}"])
+        assert covered.groupby(out["town"]).mean().tolist() == pytest.approx([level / 100] * 3, abs=0.015)
+        covered = out["rooms"].between(out[f"rooms_lower_{level}"], out[f"rooms_upper_{level}"])
+        assert covered.groupby(out["town"]).mean().min() > level / 100 - 0.015
+    assert (out["price_lower_95"] <= out["price_lower_80"]).all()
 
 
 @pytest.mark.parametrize(
@@ -110,9 +112,9 @@ def test_targets_trained_in_spark_tasks_cover_each_level(rich_model):
         (lambda rows: rows.assign(v=[[1.0] * (1 + i % 2) for i in range(100)]), {}, "arrays of . numbers"),
     ],
 )
-def test_bad_tables_get_a_clear_error(spark, change, settings, words):
+def test_bad_tables_get_a_clear_error(engine, change, settings, words):
     with pytest.raises(CQRError, match=words):
-        CQR(**{"target": "price"} | settings).fit(change(houses(100)))
+        CQR(**{"target": "price"} | settings).fit(engine(change(houses(100))))
 
 
 def test_too_many_groups_are_refused(spark):
@@ -180,9 +182,9 @@ def test_zoned_and_far_times_score_alike_on_both_engines(spark, zone):
     assert set(model.transform(rows)["calibrated_on"]) == {"group"}
 
 
-def test_columns_of_any_type_may_be_excluded_and_bins_are_categories(spark):
+def test_columns_of_any_type_may_be_excluded_and_bins_are_categories():
     rows = houses(300).assign(at=datetime.time(9), key=[uuid.UUID(int=i) for i in range(300)], odd=[1, "a", 2j] * 100)
     rows = rows.assign(band=pd.cut(rows["area"], 6)).drop(columns="area")
-    model = CQR(target="price", exclude=["at", "key", "odd"], quantile_model=QUICK).fit(rows)
+    model = CQR(target="price", exclude=["at", "key", "odd"]).fit(rows)
     assert model.transform(rows)["prediction"].corr(houses(300)["area"]) > 0.9 and model.evaluate(rows).coverage > 0.8
     assert "band" not in CQR(target="price", exclude=["band", "odd"], quantile_model=QUICK).fit(rows).features

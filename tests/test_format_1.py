@@ -8,10 +8,10 @@ from pyspark.ml import Pipeline, PipelineModel
 
 from cqr_spark import CQRModel
 from cqr_spark.cli.main import main
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.forecasting import FittedForecaster
 from cqr_spark.singlecell import CellModel
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
 from tests.tables_for_tests import houses
 
 KEPT = Path(__file__).parent / "format_1"

@@ -9,16 +9,16 @@ import pyarrow.parquet as pq
 import pytest
 
 from cqr_spark import CQRError, CQRModel
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
-from cqr_spark.storage import store
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
+from cqr_spark.storage import format
 from tests.tables_for_tests import houses
 
 NEW = houses(300, seed=5)
 KEPT = Path(__file__).parent / "format_1"
 
 
-def test_spark_and_pandas_give_the_same_bits(rich_model):
+def test_spark_and_pandas_give_the_same_bits(spark, rich_model):
     pd.testing.assert_frame_equal(
         collect(rich_model.transform(as_spark(NEW))), rich_model.transform(NEW), check_exact=True
     )
@@ -32,7 +32,6 @@ def test_order_case_and_index_of_a_frame_change_nothing(model):
     assert model.transform(NEW[:2].assign(area=None, town=float("nan")))["upper"].notna().all()
 
 
-@pytest.mark.parametrize("engine", [lambda rows: rows, as_spark])
 def test_a_table_that_does_not_fit_is_refused_at_once(model, engine):
     with pytest.raises(CQRError, match="no column 'area'"):
         model.transform(engine(NEW.drop(columns="area")))
@@ -43,7 +42,7 @@ def test_a_table_that_does_not_fit_is_refused_at_once(model, engine):
     assert model.transform(engine(NEW.assign(Lower=1)), prefix="c.").columns[-1] == "c.upper"
 
 
-def test_a_filter_on_the_result_runs_the_udf_once(model):
+def test_a_filter_on_the_result_runs_the_udf_once(spark, model):
     rows = as_spark(NEW)
     scored = model.transform(rows)
     plan = scored.where(rows["price"] > scored["upper"])._jdf.queryExecution().executedPlan().toString()
@@ -86,7 +85,7 @@ def test_damaged_newer_and_missing_models_say_so(model, tmp_path, monkeypatch):
     with pytest.raises(CQRError, match="is not a model"):
         model.save(tmp_path, overwrite=True)
     with monkeypatch.context() as later:
-        later.setattr(store, "FORMAT", 2)
+        later.setattr(format, "MIGRATIONS", [*format.MIGRATIONS, None])
         model.save(tmp_path / "m", overwrite=True)
     with pytest.raises(CQRError, match=r"newer.*Upgrade"):
         CQRModel.load(tmp_path / "m")

@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 import pytest
 
-from cqr_spark import CQRError, CQRModel
+from cqr_spark import CQRError, CQRModel, load
 from cqr_spark.storage.files import staged
 from cqr_spark.storage.paths import file_uri, local_path, overlap
 
@@ -61,14 +61,14 @@ def test_a_model_always_loads_while_it_is_overwritten(tmp_path, caplog):
     script = """
 from cqr_spark.storage import store
 sys.addaudithook(count)
-store.save(sys.argv[1], "CQRModel", {"model": "the new one"}, overwrite=True)
+store.save(sys.argv[1], "the new one", overwrite=True)
 """
 
     def check():
-        loaded = CQRModel.load(tmp_path)
+        loaded = load(tmp_path)
         assert loaded == "the new one" or loaded.thresholds.equals(model.thresholds)
 
-    assert killed_at_each_step(script, tmp_path, check) > 2 and CQRModel.load(tmp_path) == "the new one"
+    assert killed_at_each_step(script, tmp_path, check) > 2 and load(tmp_path) == "the new one"
     assert not caplog.text
 
 

@@ -6,8 +6,8 @@ import pytest
 from mlflow.utils.proto_json_utils import parse_tf_serving_input
 
 from cqr_spark.cli.main import main
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.tracking import log_run
 from tests.tables_for_tests import houses
 

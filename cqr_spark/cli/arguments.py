@@ -2,11 +2,12 @@
 
 import argparse
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin
+from typing import Any, NoReturn, get_args, get_origin
 
 import yaml
 from pydantic.fields import FieldInfo
 
+from cqr_spark.checks.signatures import declared, meaning_of
 from cqr_spark.cli.options import JOBS, Job
 from cqr_spark.errors import CQRError, suggestion
 
@@ -23,8 +24,7 @@ def parse(argv: list[str]) -> Job:
     for name, job in JOBS.items():
         command = commands.add_parser(name, help=job.__doc__, description=job.__doc__, allow_abbrev=False)
         command.add_argument("--config", metavar="FILE", help="A YAML file of settings.")
-        required_first = sorted(job.model_fields.items(), key=lambda item: not item[1].is_required())
-        for setting, field in required_first if argv[:1] == [name] else []:
+        for setting, field in declared(job).items() if argv[:1] == [name] else []:
             command.add_argument(flag(setting), default=argparse.SUPPRESS, help=_help(field), **_form(field))
     parsed, unknown = parser.parse_known_args(argv or ["--help"])
     given = vars(parsed)
@@ -59,12 +59,7 @@ def _form(field: FieldInfo) -> dict[str, Any]:
 def _help(field: FieldInfo) -> str:
     shown = not field.is_required() and field.default_factory is None and field.default not in (None, False, [], {}, "")
     note = " Required." if field.is_required() else f" Default: {field.default}." if shown else ""
-    return f"{described(field)}{note}".replace("%", "%%")
-
-
-def described(field: FieldInfo) -> str:
-    choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-    return f"{field.description}" + (f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else "")
+    return f"{meaning_of(field)}{note}".replace("%", "%%")
 
 
 def _value(setting: str, value: Any, field: FieldInfo) -> Any:

@@ -9,35 +9,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from cqr_spark.runtime.stages import Stages, stages_shown
+
 log = logging.getLogger("cqr_spark")
 _QUIET_SECONDS = 15
 
 
-class _Stages(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__()
-        self.started = self.last = time.monotonic()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.last = time.monotonic()
-        mark = "warning: " if record.levelno >= logging.WARNING else ""
-        print(f"[{self.last - self.started:4.0f}s] {mark}{record.getMessage()}", file=sys.stderr, flush=True)
-
-
 @contextmanager
 def console() -> Iterator[None]:
-    handler, level, propagate = _Stages(), log.level, log.propagate
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            yield
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-        log.propagate = propagate
+    with stages_shown(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        yield
 
 
 def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
@@ -50,7 +32,7 @@ def _show_warning(message: Any, category: type[Warning], *_: Any, **__: Any) -> 
 def progress(spark: Any) -> Iterator[None]:
     """Whenever nothing has been said for a while, say how far Spark has got."""
     done = threading.Event()
-    stages = [handler for handler in log.handlers if isinstance(handler, _Stages)]
+    stages = [handler for handler in log.handlers if isinstance(handler, Stages)]
 
     def watch() -> None:
         while stages and not done.wait(1):

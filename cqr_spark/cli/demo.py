@@ -8,15 +8,15 @@ from pyspark.sql import SparkSession
 from sklearn.datasets import load_diabetes
 
 from cqr_spark.cli.options import Demo
+from cqr_spark.cli.toy import toy_table
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.estimator import CQR
 from cqr_spark.model import CQRModel
 from cqr_spark.report import band
 from cqr_spark.report.style import png
 from cqr_spark.results import Evaluation
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
 from cqr_spark.storage.files import new_file
-from cqr_spark.toy import toy_table
 
 log = logging.getLogger("cqr_spark")
 

@@ -9,7 +9,7 @@ from cqr_spark.cli import options
 from cqr_spark.errors import CQRError
 from cqr_spark.storage.files import check_report
 from cqr_spark.storage.generations import Generations
-from cqr_spark.storage.paths import TABLE, is_ordinary, overlap, refuse_overlap
+from cqr_spark.storage.paths import TABLE, is_ordinary, local_path, overlap, refuse_overlap
 from cqr_spark.tables.locations import list_table
 
 
@@ -74,7 +74,9 @@ def _sources(location: str, spark: Any) -> list[str]:
         return CatalogTable(spark, location).sources()
     if glob.has_magic(location):
         return list(list_table(location).files)
-    return [file for file in list_table(location).files if os.path.islink(file)] if is_ordinary(location) else []
+    return (
+        [file for file in list_table(location).files if os.path.realpath(file) != file] if local_path(location) else []
+    )
 
 
 def _spellings(output: str, spark: Any) -> list[str]:

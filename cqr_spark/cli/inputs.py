@@ -3,30 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
+from cqr_spark.checks.validation import Checked, fold
 from cqr_spark.cli import options
 from cqr_spark.storage.paths import TABLE, local_path
 from cqr_spark.tables.locations import Wanted, format_of, list_table
-from cqr_spark.validation import Checked, fold
-
-_HOMES = {"CQRModel": "model", "CellModel": "singlecell", "FittedForecaster": "forecasting"}
 
 
 def part_of(job: Checked, settings: type[Checked]) -> dict[str, Any]:
     """Those of a job's settings that were given, and that belong to this group."""
     return {name: getattr(job, name) for name in job.model_fields_set if name in settings.model_fields}
-
-
-def load_model(location: str, generation: int | None) -> Any:
-    """A saved model of whichever kind."""
-    from cqr_spark.storage.store import Saved
-
-    saved = Saved(location, generation)
-    kind = saved.kind if saved.kind in _HOMES else "CQRModel"
-    getattr(import_module(f"cqr_spark.{_HOMES[kind]}"), kind)
-    return saved.part("model", kind)
 
 
 def is_cell_file(location: str) -> bool:
@@ -40,9 +27,7 @@ class Reader:
         from cqr_spark.tables.settings import CsvSettings
 
         self._spark, self._settings = spark, CsvSettings(**part_of(job, CsvSettings))
-        self._memory = (
-            {} if model is None else {"na_values": []} | getattr(model, "model", model).summary.get("csv", {})
-        )
+        self._memory = {} if model is None else {"na_values": []} | model.file_memory
 
     def __call__(self, location: str | None, wanted: Wanted, as_written: bool = False) -> Any:
         """A Spark frame; or the location itself, for a single-cell file."""
@@ -55,7 +40,7 @@ class Reader:
     @contextmanager
     def kept(self, location: str, wanted: Wanted) -> Iterator[Any]:
         """For jobs that pass over their input several times. Text is slow to parse, so it is parsed once."""
-        from cqr_spark.spark.exchange import kept
+        from cqr_spark.engines.spark.exchange import kept
 
         data = self(location, wanted)
         is_text = not location.startswith(TABLE) and list_table(location).kind in ("csv", "json")
@@ -64,10 +49,7 @@ class Reader:
 
     def remembered_by(self, model: Any) -> Any:
         """The model, with all that was told or found about the files."""
-        if hasattr(model, "model"):
-            return replace(model, model=self.remembered_by(model.model))
-        csv = self._memory | self._settings.after(self._memory).to_remember()
-        return replace(model, summary=model.summary | {"csv": csv})
+        return replace(model, file_memory=self._memory | self._settings.after(self._memory).to_remember())
 
 
 def wanted_by(roles: dict[str, Any], others: str | None = None) -> Wanted:
@@ -88,17 +70,7 @@ def wanted_to_fit(job: options.Fit) -> Wanted:
     return wanted_by(roles, "any" if job.features is None and not given else None)
 
 
-def wanted_to_forecast(s: dict[str, Any]) -> Wanted:
-    return wanted_by(
-        {"any": [s["time_col"], *s["static"], *s["known"]], "text": s["series_col"], "number": [s["target"]]}
-    )
-
-
 def wanted_to_use(model: Any, labelled: bool, time_col: str | None = None) -> Wanted:
-    if type(model).__name__ == "FittedForecaster":
-        return wanted_to_forecast(model.settings)
-    core = getattr(model, "model", model)
-    roles = {
-        kind: [column.name for column in core.columns if column.kind == kind] for kind in ("text", "time", "number")
-    }
-    return wanted_by({"any": [time_col]} | roles | {"number": roles["number"] + core.targets * labelled})
+    kinds = ("any", "text", "time", "number")
+    roles = {kind: [column.name for column in model.columns if column.kind == kind] for kind in kinds}
+    return wanted_by(roles | {"any": [time_col, *roles["any"]], "number": roles["number"] + model.targets * labelled})

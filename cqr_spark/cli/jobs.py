@@ -11,21 +11,20 @@ from cqr_spark.cli import options
 from cqr_spark.cli.inputs import (
     Reader,
     is_cell_file,
-    load_model,
     part_of,
+    wanted_by,
     wanted_to_fit,
-    wanted_to_forecast,
     wanted_to_use,
 )
 from cqr_spark.errors import CQRError, GateFailed, listing
 from cqr_spark.estimator import CQR
 from cqr_spark.forecasting.settings import ForecastSettings
-from cqr_spark.model import CQRModel
+from cqr_spark.model import Model, load
 from cqr_spark.results import coverage_limits
 from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
-from cqr_spark.singlecell.settings import CellInput, CellSettings
+from cqr_spark.singlecell.settings import CellSettings
 from cqr_spark.tables.locations import format_of
-from cqr_spark.tables.writing import check_output, write_table
+from cqr_spark.tables.writing import check_output, output_format, write_table
 
 log = logging.getLogger("cqr_spark")
 
@@ -57,45 +56,33 @@ def explain(spark: SparkSession, job: options.Explain) -> str:
 
 def _score(spark: SparkSession, job: options.Predict, method: str, settings: dict[str, Any]) -> str:
     model, read = _load(spark, job)
-    wanted, as_h5ad = wanted_to_use(model, labelled=False), format_of(job.output) == "h5ad" and _is_for_cells(model)
-    if not as_h5ad:
+    wanted, kind = wanted_to_use(model, labelled=False), format_of(job.output)
+    annotate = getattr(model, "annotate", None) if kind == "h5ad" else None
+    if annotate is None:
         check_output(spark, job.output, job.overwrite)
-    forecasts = type(model).__name__ == "FittedForecaster"
-    data = read(job.input, wanted, as_written=format_of(job.output) == "csv" and not forecasts)
-    if (
-        not isinstance(data, str) and data.isEmpty()
-    ):  # Or an upstream failure would replace the last output with nothing.
+    data = read(job.input, wanted, as_written=output_format(job.output) == "csv")
+    # An empty input would otherwise let a failure upstream replace the last output with nothing.
+    if not isinstance(data, str) and data.isEmpty():
         raise CQRError(f"{job.input!r} has no rows. Check its path and any filter on it.")
+    settings |= {"prefix": job.prefix} | _keywords(model, job)
+    if "future" in settings:
+        settings["future"] = read(job.future, wanted)
     log.info("Scoring")
-    if as_h5ad:
-        where = {"explain": method == "explain", "overwrite": job.overwrite, "prefix": job.prefix}
-        model.annotate(data, job.output, **where, **settings, **_cells(model, job))
+    if annotate:
+        annotate(data, job.output, explain=method == "explain", overwrite=job.overwrite, **settings)
         return f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
-    if forecasts:
-        settings.pop("target", None)
-        future = read(job.future, wanted)
-        out = (
-            model.predict(data, future=future)
-            if method == "transform"
-            else model.explain(data, future=future, **settings)
-        )
-    else:
-        out = getattr(model, method)(data, prefix=job.prefix, **settings, **_cells(model, job))
-    new = out.columns[len(data.columns) :] if isinstance(model, CQRModel) else out.columns
+    out, had = getattr(model, method)(data, **settings), set(getattr(data, "columns", []))
     rows = write_table(out, job.output, job.partition_by, job.overwrite)
-    return f"Wrote {rows:,} rows to {job.output}, with {listing(new, 16)}."
+    return f"Wrote {rows:,} rows to {job.output}, with {listing((c for c in out.columns if c not in had), 16)}."
 
 
 def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
     _check_tracking(job)
     model, read = _load(spark, job)
-    if not hasattr(model, "evaluate"):
-        raise CQRError("A forecaster is judged by a backtest. Run `forecast` with --backtest.")
     if job.min_coverage is not None:
-        coverage_limits(job.min_coverage, getattr(model, "model", model).alphas)
-    log.info("Evaluating")
+        coverage_limits(job.min_coverage, model.alphas)
     with read.kept(job.input, wanted_to_use(model, labelled=True)) as data:
-        evaluation = model.evaluate(data, by=job.by, **_cells(model, job))
+        evaluation = model.evaluate(data, by=job.by, **_keywords(model, job))
         log.info("Writing the report")
         evaluation.save(job.output, overwrite=job.overwrite)
     _track(job, evaluation=evaluation)
@@ -111,7 +98,7 @@ def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
 
 def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
     model, read = _load(spark, job)
-    settings = part_of(job, RecalibrationSettings) | _cells(model, job)
+    settings = part_of(job, RecalibrationSettings) | _keywords(model, job)
     if job.match:
         settings["match"] = read(job.match, wanted_to_use(model, labelled=False))
     with read.kept(job.input, wanted_to_use(model, labelled=True)) as data:
@@ -122,9 +109,8 @@ def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
 
 def monitor(spark: SparkSession, job: options.Monitor) -> str:
     model, read = _load(spark, job)
-    log.info("Testing for drift")
     with read.kept(job.input, wanted_to_use(model, True, job.time_col)) as data:
-        drift = model.monitor(data, **part_of(job, DriftSettings), **_cells(model, job))
+        drift = model.monitor(data, **part_of(job, DriftSettings), **_keywords(model, job))
     drift.save(job.output, overwrite=job.overwrite)
     summary = f"{drift!r}\nWrote metrics.json and report.html to {job.output}."
     if job.fail_on_drift and drift.drifted:
@@ -139,8 +125,8 @@ def forecast(spark: SparkSession, job: options.Forecast) -> str:
     check_output(spark, job.output, job.overwrite)
     if is_cell_file(job.input):
         raise CQRError(f"{job.input!r} is a single-cell file, and forecast needs a table of series, time and value.")
-    forecaster, wanted, lines = Forecaster(**part_of(job, ForecastSettings)), wanted_to_forecast(dict(job)), []
-    read = Reader(spark, job)
+    forecaster, read, lines = Forecaster(**part_of(job, ForecastSettings)), Reader(spark, job), []
+    wanted = wanted_by({kind: [n for n, own in job.columns.items() if own == kind] for kind in job.columns.values()})
     with read.kept(job.input, wanted) as history:
         future = read(job.future, wanted)
         fitted = read.remembered_by(forecaster.fit(history))
@@ -157,19 +143,16 @@ def forecast(spark: SparkSession, job: options.Forecast) -> str:
     return "\n".join(lines)
 
 
-def _is_for_cells(model: Any) -> bool:
-    return type(model).__name__ == "CellModel"
-
-
-def _load(spark: SparkSession, job: options.UsesModel) -> tuple[Any, Reader]:
-    model = load_model(job.model, job.generation)
-    if is_cell_file(job.input) and not _is_for_cells(model):
+def _load(spark: SparkSession, job: options.UsesModel) -> tuple[Model, Reader]:
+    model = load(job.model, generation=job.generation)
+    if is_cell_file(job.input) and "layer" not in model.keywords:
         raise CQRError(f"{job.input!r} is a single-cell file, and the model was fitted on a table. Give a table.")
     return model, Reader(spark, job, model)
 
 
-def _cells(model: Any, job: options.UsesModel) -> dict[str, Any]:
-    return part_of(job, CellInput) if _is_for_cells(model) else {}
+def _keywords(model: Model, job: options.UsesModel) -> dict[str, Any]:
+    """Those of a job's settings that only this kind of model takes."""
+    return {name: getattr(job, name) for name in model.keywords & job.model_fields_set}
 
 
 @contextmanager
@@ -182,15 +165,13 @@ def _summary_first(summary: str) -> Iterator[None]:
         raise
 
 
-def _describe(model: Any, location: str) -> str:
-    core = getattr(model, "model", model)
-    thresholds, rows = core.thresholds, core.summary
-    found = f"q_hat = {core.q_hat:.6g}" if len(thresholds) == 1 else f"{len(thresholds):,} thresholds"
-    levels = ", ".join(f"{100 * (1 - alpha):.4g}%" for alpha in core.alphas)
+def _describe(model: Model, location: str) -> str:
+    thresholds, rows = model.thresholds, model.summary
+    found = f"q_hat = {model.q_hat:.6g}" if len(thresholds) == 1 else f"{len(thresholds):,} thresholds"
+    levels = ", ".join(f"{100 * (1 - alpha):.4g}%" for alpha in model.alphas)
     trained = f"trained on {rows['training_rows']:,} rows, " if "training_rows" in rows else ""
-    lines = [
-        f"{levels} intervals for {listing(core.targets)}: {trained}calibrated on {rows['calibration_rows']:,}; {found}."
-    ]
+    calibrated = f"calibrated on {rows['calibration_rows']:,}"
+    lines = [f"{levels} intervals for {listing(model.targets)}: {trained}{calibrated}; {found}."]
     for key in ("unlabelled_rows", "unlabelled_calibration_rows"):
         lines += [
             f"Left out {count:,} rows with no usable {name!r}." for name, count in list(rows.get(key, {}).items())[:5]

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from cqr_spark.checks.validation import Checked, Names
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
 from cqr_spark.singlecell.settings import CellInput, CellSettings
 from cqr_spark.tables.settings import CsvSettings
-from cqr_spark.validation import Checked, Names
 
 _TABLE = "a path (Parquet unless its ending says otherwise), or table:catalog.schema.name."
 

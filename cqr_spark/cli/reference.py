@@ -2,14 +2,14 @@
 
 from pydantic.fields import FieldInfo
 
+from cqr_spark.checks.limits import LIMITS
+from cqr_spark.checks.signatures import meaning_of
+from cqr_spark.checks.validation import Checked
 from cqr_spark.cli import options
-from cqr_spark.cli.arguments import described
 from cqr_spark.forecasting.settings import ForecastSettings
-from cqr_spark.limits import LIMITS
 from cqr_spark.settings import IntervalSettings, Settings
 from cqr_spark.singlecell.settings import CellSettings
 from cqr_spark.tables.settings import CsvSettings
-from cqr_spark.validation import Checked
 
 _INTRODUCTION = """# Settings
 
@@ -57,7 +57,7 @@ def _row(name: str, field: FieldInfo) -> str:
         if default in (None, [], {}, "")
         else f"`{getattr(default, 'kind', default)}`"
     )
-    return f"| `{name}` | {shown} | {described(field)} |"
+    return f"| `{name}` | {shown} | {meaning_of(field)} |"
 
 
 if __name__ == "__main__":

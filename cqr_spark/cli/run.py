@@ -6,7 +6,7 @@ from importlib import import_module
 from cqr_spark.cli import options
 from cqr_spark.cli.console import progress
 from cqr_spark.cli.guards import check_places, tables_read
-from cqr_spark.spark.session import SMALL_JOB, job_session
+from cqr_spark.engines.spark.session import SMALL_JOB, job_session
 from cqr_spark.storage.paths import is_ordinary
 from cqr_spark.tables.locations import list_table
 

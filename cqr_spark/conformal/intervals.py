@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from cqr_spark.blobs import saved
 from cqr_spark.conformal.ranks import exact
 
 _PAD = 4 * np.finfo(float).eps
@@ -39,7 +38,6 @@ def conformity(side: str, y: Any, lo: Any, hi: Any, unit: Any, ops: Any = np) ->
     return outside / unit
 
 
-@saved("rule")
 @dataclass(frozen=True)
 class Rule:
     """How bands become intervals. The arrays have one value for each target."""

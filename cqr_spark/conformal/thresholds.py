@@ -9,15 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from cqr_spark.blobs import saved
 from cqr_spark.conformal.intervals import SLOTS, Rule
 from cqr_spark.conformal.ranks import conformal_rank, rows_needed
-from cqr_spark.errors import CQRError
+from cqr_spark.errors import TooFewRows
 
 CALIBRATED_ON = ["group", "small_groups", "widest"]
 
 
-@saved("thresholds")
 @dataclass(frozen=True)
 class Thresholds:
     counts: np.ndarray
@@ -87,7 +85,7 @@ def require_rows(rule: Rule, targets: list[str], rows: np.ndarray, way_out: str 
     for target, have in zip(targets, rows):
         if have < needed:
             tails = " with tails='asymmetric' (symmetric needs half as many)" if rule.tails == "asymmetric" else ""
-            raise CQRError(
+            raise TooFewRows(
                 f"Too few calibration rows: {target!r} has {have:,}, and alpha={alpha}{tails} needs at least "
                 f"{needed:,}. {way_out}"
             )

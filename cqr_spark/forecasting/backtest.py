@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,13 @@ from pyspark.sql import functions as F
 
 from cqr_spark.conformal.metrics import interval_score
 from cqr_spark.conformal.ranks import tail_share
+from cqr_spark.engines.spark.columns import col
+from cqr_spark.engines.spark.exchange import collect, kept
+from cqr_spark.engines.spark.table import SPARK_OPS, SparkTable
 from cqr_spark.errors import CQRError
+from cqr_spark.forecasting.fitted import FittedForecaster, forecast_rows
 from cqr_spark.forecasting.history import History, series_id, value
 from cqr_spark.results import Result
-from cqr_spark.spark.exchange import collect, kept
-from cqr_spark.spark.inputs import SPARK_OPS, Table, col
-
-if TYPE_CHECKING:
-    from cqr_spark.forecasting.forecaster import FittedForecaster
 
 log = logging.getLogger("cqr_spark")
 _MOST_SERIES, _CHARTS = 100_000, 6
@@ -66,7 +65,7 @@ class Backtest(Result):
 
 
 def run_backtest(
-    whole: History, windows: int, fit: Callable[[History, "FittedForecaster | None"], "FittedForecaster"]
+    whole: History, windows: int, fit: Callable[[History, FittedForecaster | None], FittedForecaster]
 ) -> Backtest:
     s, fitted, parts = whole.s, None, []
     if (whole.summary["longest"] or 0) <= windows * s.horizon:
@@ -75,9 +74,9 @@ def run_backtest(
         log.info(f"Backtest window {window + 1} of {windows}")
         earlier = _until(whole, (windows - window) * s.horizon)
         fitted = fit(earlier, fitted)
-        rows, columns = fitted.scored(earlier, None, fitted.model.predict_task)
+        rows, columns = forecast_rows(fitted, earlier, None, fitted.state.predict_task)
         bounds = [
-            (fitted.model.scorer.name("lower", 0, i), fitted.model.scorer.name("upper", 0, i))
+            (fitted.state.scorer.name("lower", 0, i), fitted.state.scorer.name("upper", 0, i))
             for i in range(len(s.alphas))
         ]
         name = F.concat_ws(" | ", *(F.col(key).cast("string") for key in whole.keys)) if whole.keys else F.lit(s.target)
@@ -104,12 +103,12 @@ def _until(whole: History, steps: int) -> History:
     columns = [
         F.when(past, value(table, s)).alias(name) if name == target else col(name) for name in table.frame.columns
     ]
-    return History(Table(joined.select(*columns), table.time_zone), s, whole.frequency)
+    return History(SparkTable(joined.select(*columns), table.time_zone), s, whole.frequency)
 
 
-def _judged(forecasts: DataFrame, fitted: "FittedForecaster", bounds: list[tuple[str, str]], tails: str) -> DataFrame:
+def _judged(forecasts: DataFrame, fitted: FittedForecaster, bounds: list[tuple[str, str]], tails: str) -> DataFrame:
     y, methods = F.col("y"), []
-    for alpha, (lower, upper) in zip(fitted.model.alphas, bounds):
+    for alpha, (lower, upper) in zip(fitted.alphas, bounds):
         z = NormalDist().inv_cdf(1 - tail_share(alpha, tails))
         reach = z * F.coalesce("in_sample_rms", F.lit(0.0)) * F.sqrt("seasons_ahead")
         down, up = (F.lit(np.inf) if tails == other else reach for other in ("upper", "lower"))

@@ -4,16 +4,17 @@ from typing import Any
 
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column as Expression
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from cqr_spark.engines.pandas.table import PandasTable
+from cqr_spark.engines.spark.columns import lasting, wall_time
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError
+from cqr_spark.fitting.splits import time_of
 from cqr_spark.forecasting.frequency import DAY, SECOND, Frequency
-from cqr_spark.quantile_models.pandas_inputs import header_of
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import Table, lasting, wall_time
-from cqr_spark.spark.splits import holds_dates, time_of
 
 _SERIES, _ROWS = 50, 100_000
 
@@ -22,23 +23,23 @@ def own_time_zone(data: Any, name: str) -> str | None:
     """A pandas column can say whose days it counts. A Spark column cannot, and they are the session's."""
     if not isinstance(data, pd.DataFrame):
         return None
-    times = data[header_of(data).find(name, "time_col")]
+    times = data[PandasTable(data, "UTC").header.find(name, "time_col")]
     return pa.array(times[:0]).type.tz if isinstance(times.dtype, pd.DatetimeTZDtype) else None
 
 
 class Clock:
     """A table's time column."""
 
-    def __init__(self, table: Table, name: str) -> None:
+    def __init__(self, table: SparkTable, name: str) -> None:
         self._table, self.name = table, table.header.find(name, "time_col")
         self.time, self.type = table.times(self.name)
         seconds = time_of(table, name)
-        self.is_time = holds_dates(table, name)
+        self.is_time = table.header.time_column(name).kind == "time"
         whole = F.when((F.abs(seconds) < 9e18) & (seconds % 1 == 0), self.time).cast("long")
         self._wall = F.round(seconds * SECOND).cast("long") if self.is_time else whole
         self._instant = F.unix_micros(self.time) if isinstance(self.type, T.TimestampType) else self._wall
 
-    def sample(self, series: Expression, y: Expression) -> pd.DataFrame:
+    def sample(self, series: SparkColumn, y: SparkColumn) -> pd.DataFrame:
         """The latest rows of a few series, from which to infer the frequency and the season."""
         rows = self._table.select([], series=series, wall=self._wall, instant=self._instant, y=y).dropna(subset="wall")
         chosen = [row[0] for row in rows.select("series").distinct().orderBy("series").limit(_SERIES).collect()]
@@ -47,7 +48,7 @@ class Clock:
         latest = rows.where(F.col("series").isin(chosen)).orderBy(F.desc("instant"), "series").limit(_ROWS)
         return collect(latest).sort_values(["series", "instant"], ignore_index=True)
 
-    def position(self, frequency: Frequency) -> Expression:
+    def position(self, frequency: Frequency) -> SparkColumn:
         """Null for a time that is missing, or that the frequency has no place for."""
         if (frequency.unit != "number") != self.is_time:
             raise CQRError(f"The time_col {self.name!r} must hold {'numbers' if self.is_time else 'dates'}, as at fit.")
@@ -62,7 +63,7 @@ class Clock:
             return (F.year(date) * 12 + F.month(date) - 1).cast("long")
         return self._instant
 
-    def later(self, frequency: Frequency, time: Expression, position: Expression, steps: Expression) -> Expression:
+    def later(self, frequency: Frequency, time: SparkColumn, position: SparkColumn, steps: SparkColumn) -> SparkColumn:
         """`steps` after `time`, whose position is `position`, in the column's own type."""
         units = steps.cast("long") * frequency.every
         zoned, zone = isinstance(self.type, T.TimestampType), F.lit(self._table.time_zone)

@@ -6,7 +6,7 @@ series' units are measured from the anchor in the same way.
 
 import numpy as np
 
-from cqr_spark.jit import kernel
+from cqr_spark.runtime.jit import kernel
 
 LAGS = 8
 FEATURES = [

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError
 
 SECOND, DAY = 1_000_000, 86_400_000_000
@@ -24,7 +23,6 @@ _NAMED = {
 _BY_NAME = {name: value for names, value in _NAMED.items() for name in names.split()}
 
 
-@saved("frequency")
 @dataclass(frozen=True)
 class Frequency:
     """A time's *position* is its count of units; a series' positions are a multiple of `every` apart.

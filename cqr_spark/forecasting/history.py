@@ -4,37 +4,38 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from pyspark.sql import Column as Expression
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from cqr_spark.checks.limits import check_limit
+from cqr_spark.engines.spark.columns import col, finite
+from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.clock import Clock
 from cqr_spark.forecasting.frequency import Frequency
 from cqr_spark.forecasting.settings import ForecastSettings
-from cqr_spark.limits import check_limit
-from cqr_spark.quantile_models.columns import Column
-from cqr_spark.spark.inputs import Table, col, finite
+from cqr_spark.schema.columns import Column
 
 
-def series_id(table: Table, s: ForecastSettings) -> Expression:
+def series_id(table: SparkTable, s: ForecastSettings) -> SparkColumn:
     keys = [F.coalesce(table.read(Column(name, "text"), "series_col"), F.lit("\0")) for name in s.series_col]
     return F.xxhash64(F.lit(0), *keys)
 
 
-def value(table: Table, s: ForecastSettings) -> Expression:
+def value(table: SparkTable, s: ForecastSettings) -> SparkColumn:
     y = table.read(Column(s.target, "number"), "target")
     return F.when(finite(y), y)
 
 
-def known_values(table: Table, s: ForecastSettings, frequency: Frequency) -> DataFrame:
+def known_values(table: SparkTable, s: ForecastSettings, frequency: Frequency) -> DataFrame:
     known = {f"known_{i}": col(table.header.find(name, "known covariate")) for i, name in enumerate(s.known)}
     return table.select([], series=series_id(table, s), position=Clock(table, s.time_col).position(frequency), **known)
 
 
 @dataclass(frozen=True)
 class History:
-    table: Table
+    table: SparkTable
     s: ForecastSettings
     frequency: Frequency
 
@@ -104,14 +105,14 @@ class History:
                 )
         return found
 
-    def alike(self, future: DataFrame) -> Table:
+    def alike(self, future: DataFrame) -> SparkTable:
         """`future`, with the series' keys in this table's types, so that 7.0 there is 7 here."""
-        header = Table(future).header
+        header = SparkTable(future).header
         keys = {header.find(name, "series_col"): self.table.types[name] for name in self.keys.values()}
         columns = [col(name).cast(keys[name]).alias(name) if name in keys else col(name) for name in future.columns]
-        return Table(future.select(*columns), self.table.time_zone)
+        return SparkTable(future.select(*columns), self.table.time_zone)
 
-    def with_series_of(self, future: Table) -> "History":
+    def with_series_of(self, future: SparkTable) -> "History":
         """With the series that `future` alone has, as rows with no value yet."""
         table, ours = self.table, self.rows.select(F.col("series").alias("cqr_spark series"))
         new = future.frame.join(ours.distinct(), series_id(future, self.s) == F.col("cqr_spark series"), "left_anti")

@@ -5,19 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column as Expression
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import functions as F
 
-from cqr_spark.blobs import saved
 from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.ranks import conformal_rank, tail_share
+from cqr_spark.engines.spark.columns import col
 from cqr_spark.forecasting.history import History
 from cqr_spark.model import CQRModel
-from cqr_spark.spark.inputs import col
-from cqr_spark.spark.order_statistics import order_statistics
 
 
-@saved("forecast limits")
 @dataclass(frozen=True)
 class Limits:
     floor: float
@@ -37,7 +34,7 @@ class Limits:
         now = Limits.of(history)
         return replace(self, floor=min(self.floor, now.floor), integer=self.integer and now.integer)
 
-    def clip(self, values: Expression) -> Expression:
+    def clip(self, values: SparkColumn) -> SparkColumn:
         return F.least(F.greatest(values, F.lit(self.floor)), F.lit(self.ceiling))
 
 
@@ -45,23 +42,23 @@ def pooled_quantiles(history: History, rule: Rule) -> np.ndarray:
     n = history.summary["observed"]
     tails = [tail_share(alpha, rule.tails) for alpha in rule.alphas]
     ranks = [k for tail in tails for top in [min(conformal_rank(n, tail), n)] for k in (n + 1 - top, (n + 1) // 2, top)]
-    wanted = pd.DataFrame({"series": range(len(ranks)), "n": n, "k": ranks})
-    found = order_statistics(history.rows.select("y"), [F.col("y")] * len(ranks), wanted).reshape(-1, 3)
+    wanted = pd.DataFrame({"of": range(len(ranks)), "n": n, "k": ranks})
+    found = history.table.over(history.rows).order_statistics([F.col("y")] * len(ranks), wanted).reshape(-1, 3)
     found[:, [0, 2]] = np.where(np.isinf(rule.open_thresholds((), 0.0)), [-np.inf, np.inf], found[:, [0, 2]])
     return found
 
 
-def in_own_units(fields: dict[str, str], model: CQRModel, limits: Limits, pooled: np.ndarray) -> dict[str, Expression]:
+def in_own_units(fields: dict[str, str], model: CQRModel, limits: Limits, pooled: np.ndarray) -> dict[str, SparkColumn]:
     """Expressions for a task's `fields`. A series with no value gets the pooled quantiles, and no explanation."""
     scale, new = F.col("scale"), F.col("scale").isNull()
 
-    def restored(name: str, otherwise: float | None) -> Expression:
+    def restored(name: str, otherwise: float | None) -> SparkColumn:
         return F.when(new, otherwise).otherwise(limits.clip(F.col("anchor") + scale * col(name)))
 
     out = {name: F.when(~new, col(name)) for name in fields}
     bounds = []
     for level in np.argsort(model.alphas)[::-1]:
-        names = {field: model.scorer.name(field, 0, level) for field in _FIELDS}
+        names = {field: model.state.scorer.name(field, 0, level) for field in _FIELDS}
         own = {name: col(name) * scale for field, name in names.items() if field in _WIDTHS}
         own |= {names[field]: F.transform(col(names[field]), lambda width: width * scale) for field in _PATHS}
         for field, otherwise in zip(
@@ -83,8 +80,8 @@ _PATHS = ["width_path", "cluster_contributions"]
 _FIELDS = [*_BOUNDS, *_WIDTHS, *_PATHS, "calibrated_on"]
 
 
-def status(history: History, season: int) -> Expression:
-    """The first that applies."""
+def status(history: History, season: int) -> SparkColumn:
+    """Label each forecast with the first condition that its series meets."""
     known = [col(f"{name} (known)").isNull() for name in history.s.known]
     return (
         F.when(F.col("values") == 0, "new")

@@ -7,11 +7,11 @@ import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from cqr_spark.engines.spark.udf import ddl
 from cqr_spark.forecasting.features import FEATURES, FRAME, build_features
 from cqr_spark.forecasting.frequency import Frequency
 from cqr_spark.forecasting.history import History
 from cqr_spark.forecasting.settings import ForecastSettings
-from cqr_spark.spark.udf import ddl
 
 Choose = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
 """From a series' values and id: origins, horizons, and whether each pair calibrates."""

@@ -1,10 +1,11 @@
 """The settings of `Forecaster`."""
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
-from cqr_spark.quantile_models.specs import LightGBMQuantiles, Precomputed, Pretrained, QuantileModel
+from cqr_spark.checks.validation import Names, fold, refuse_target_in
+from cqr_spark.quantile_models.choice import QuantileModel
+from cqr_spark.quantile_models.lightgbm import LightGBMQuantiles
 from cqr_spark.settings import IntervalSettings, Tails
-from cqr_spark.validation import Names, fold, refuse_target_in
 
 _BOOSTERS = {
     "n_estimators": 300,
@@ -26,7 +27,7 @@ class ForecastSettings(IntervalSettings):
     )
     static: Names = Field([], description="Columns that describe a whole series.")
     known: Names = Field([], description="Columns whose future values are known, such as a price.")
-    quantile_model: QuantileModel = Field(
+    quantile_model: SerializeAsAny[QuantileModel] = Field(
         default_factory=lambda: LightGBMQuantiles(params=_BOOSTERS),
         description="By default, quantile boosters with large leaves, which did best in backtests.",
     )
@@ -39,13 +40,19 @@ class ForecastSettings(IntervalSettings):
     )
     training_rows: int = Field(300_000, ge=100, description="About how many (series, origin, horizon) rows train.")
 
+    @property
+    def columns(self) -> dict[str, str]:
+        """The columns of a history, and whether each is read as a `number`, as `text` or in `any` way."""
+        others = dict.fromkeys([self.time_col, *self.static, *self.known], "any")
+        return others | dict.fromkeys(self.series_col, "text") | {self.target: "number"}
+
     def reads(self, column: str) -> bool:
-        """Whether a forecaster reads a column."""
-        return fold(column) in map(fold, [self.target, self.time_col, *self.series_col, *self.static, *self.known])
+        """Say whether a forecaster reads a column."""
+        return fold(column) in map(fold, self.columns)
 
     @model_validator(mode="after")
     def _can_forecast(self) -> "ForecastSettings":
-        if isinstance(self.quantile_model, Precomputed | Pretrained):
+        if not self.quantile_model.trains:
             raise ValueError("A forecaster trains its own model. Use location_scale or lightgbm as quantile_model")
         refuse_target_in(
             [self.target], {role: getattr(self, role) for role in ("static", "known", "series_col", "time_col")}

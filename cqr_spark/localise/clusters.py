@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cqr_spark.blobs import saved
-from cqr_spark.jit import kernel
 from cqr_spark.localise.embedding import Embedding
+from cqr_spark.runtime.jit import kernel
 
 FAR_SHARE = 0.01
 """The share of calibration rows that lie beyond `Clusters.radius`."""
 
 
-@saved("clusters")
 @dataclass(frozen=True)
 class Clusters:
     embedding: Embedding

@@ -5,13 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from cqr_spark.blobs import saved
-
 STRIDE = 16
 """Entries between running totals."""
 
 
-@saved("score counts")
 @dataclass(frozen=True)
 class ScoreCounts:
     """One target, level and side. The arrays are parallel, and sorted by pool and then by score."""

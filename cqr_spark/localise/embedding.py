@@ -4,15 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cqr_spark.blobs import saved
-from cqr_spark.quantile_models.encoding import Encoder
+from cqr_spark.schema.encoding import Encoder
 
 MOST_FEATURES = 50
 MOST_CATEGORIES = 20
 _CLIP = 3.0
 
 
-@saved("embedding")
 @dataclass(frozen=True)
 class Embedding:
     """Its dimensions are the numeric features, μ, σ, and then one for each common category."""

@@ -11,7 +11,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cqr_spark.blobs import saved
 from cqr_spark.localise.counts import ScoreCounts
 
 EXACT_ROWS = 20_000
@@ -23,7 +22,6 @@ _SAMPLED_PER_CELL = 12
 """With a quarter of a step in each first cell, one that is too full by chance is rarer than one in a billion."""
 
 
-@saved("resolution")
 @dataclass(frozen=True)
 class Resolution:
     """For each pool of one target and level."""
@@ -58,7 +56,6 @@ def plan_resolution(sizes: np.ndarray, fewest: np.ndarray, clusters: int, budget
     return Resolution(step.astype(np.int64), clustered)
 
 
-@saved("grid")
 @dataclass(frozen=True)
 class Grid:
     """The top of each cell, sorted by pool and then by value. A pool that keeps every score has no cells."""

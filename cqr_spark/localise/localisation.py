@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cqr_spark.blobs import saved
 from cqr_spark.conformal.intervals import SLOTS, Rule
 from cqr_spark.conformal.ranks import exact, rows_needed
 from cqr_spark.localise.clusters import Clusters
@@ -21,7 +20,6 @@ def fewest_neighbours(rule: Rule, alpha: float, sizes: np.ndarray, asked: int | 
     return np.maximum(wanted, rows_needed(rule.side_alpha(alpha))).astype(float)
 
 
-@saved("localisation")
 @dataclass(frozen=True)
 class Localisation:
     clusters: Clusters

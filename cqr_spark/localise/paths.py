@@ -5,8 +5,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from cqr_spark.jit import kernel
 from cqr_spark.localise.counts import STRIDE
+from cqr_spark.runtime.jit import kernel
 
 _HALF_LEVEL = 0.005
 """Each tail of the two-sided test at 0.01."""

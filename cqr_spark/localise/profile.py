@@ -11,7 +11,7 @@ from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.counts import ScoreCounts
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.localise.paths import coverage_ratio, weighted_quantiles
-from cqr_spark.quantile_models.encoding import Encoder
+from cqr_spark.schema.encoding import Encoder
 
 _NOTABLE = 0.5
 """Standard deviations from the average, for a feature to be mentioned."""

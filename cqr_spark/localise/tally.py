@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from cqr_spark.jit import kernel
 from cqr_spark.localise.grid import Grid
+from cqr_spark.runtime.jit import kernel
 
 FIELDS = {
     **dict.fromkeys(["pool", "cluster", "count", "covered"], "long"),

@@ -1,1 +1,1 @@
-"""From feature columns to a band: encoding, training and fast inference."""
+"""The choices for `quantile_model`. Each is the module or package named for its `kind`, and fits itself."""

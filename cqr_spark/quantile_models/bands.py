@@ -7,25 +7,46 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from cqr_spark.blobs import saved
-from cqr_spark.quantile_models.columns import Column, Inputs
-from cqr_spark.quantile_models.forest import Forest
+from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.trees.forest import Forest
 
 
 class Band(Protocol):
-    @property
-    def columns(self) -> list[Column]:
-        """What it reads besides features."""
+    """One target's fitted quantile model. A dataclass, which must be listed in `storage.format` to be saved."""
 
     @property
     def used(self) -> np.ndarray:
         """The rows of the feature matrix that it reads."""
 
+    @property
+    def columns(self) -> list[Column]:
+        """The columns that it reads besides features."""
+
+    @property
+    def given(self) -> list[Column | None]:
+        """If it is nothing but columns of the table, its lower, centre and upper one. Otherwise, nothing."""
+
+    @property
+    def description(self) -> str:
+        """What it is made of, in words."""
+
     def gain(self, width: int) -> np.ndarray:
-        """How much each row of the feature matrix matters."""
+        """Return how much each row of the feature matrix matters."""
 
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
-        """One level stands for all."""
+        """Return the band of each row. A model with a single level returns it for every level."""
+
+
+class FromFeatures:
+    """The part of `Band` that is the same for all that read features alone."""
+
+    @property
+    def columns(self) -> list[Column]:
+        return []
+
+    @property
+    def given(self) -> list[Column | None]:
+        return []
 
 
 def complete(lo: Any, centre: Any, hi: Any) -> list[Any]:
@@ -44,6 +65,10 @@ def split_features(boosters: list[bytes]) -> np.ndarray:
     return np.union1d(_numbers_of(b"split_feature", boosters, int), _numbers_of(b"leaf_features", boosters, int))
 
 
+def count_trees(boosters: list[bytes]) -> int:
+    return sum(text.count(b"\nTree=") for text in boosters)
+
+
 def split_gains(boosters: list[bytes], width: int) -> np.ndarray:
     gains = np.bincount(
         _numbers_of(b"split_feature", boosters, int), _numbers_of(b"split_gain", boosters, float), width
@@ -51,7 +76,6 @@ def split_gains(boosters: list[bytes], width: int) -> np.ndarray:
     return gains[:width]
 
 
-@saved("precomputed band")
 @dataclass(frozen=True)
 class PrecomputedBand:
     parts: list[Column | None]
@@ -59,6 +83,14 @@ class PrecomputedBand:
     @property
     def columns(self) -> list[Column]:
         return [part for part in self.parts if part is not None]
+
+    @property
+    def given(self) -> list[Column | None]:
+        return self.parts
+
+    @property
+    def description(self) -> str:
+        return "columns of the table"
 
     @property
     def used(self) -> np.ndarray:
@@ -74,9 +106,8 @@ class PrecomputedBand:
         return band.T[:, None]
 
 
-@saved("booster band")
 @dataclass(frozen=True)
-class BoosterBand:
+class BoosterBand(FromFeatures):
     """``shift + scale * booster(x)`` for each part."""
 
     boosters: list[bytes]
@@ -87,8 +118,8 @@ class BoosterBand:
     scale: float = 1.0
 
     @property
-    def columns(self) -> list[Column]:
-        return []
+    def description(self) -> str:
+        return f"{len(self.boosters)} LightGBM boosters, with {count_trees(self.boosters):,} trees in all"
 
     def gain(self, width: int) -> np.ndarray:
         return split_gains(self.boosters, width)

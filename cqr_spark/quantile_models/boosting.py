@@ -6,30 +6,16 @@ from typing import Any
 
 import lightgbm
 import numpy as np
-from lightgbm.basic import _ConfigAliases
 
-from cqr_spark.errors import CQRError, suggestion
+from cqr_spark.quantile_models.parameters import names_of, overridden
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
 _FIXED = {"verbosity": -1, "deterministic": True, "force_col_wise": True}
 _STATISTICS = re.compile(r"\n(?:tree_sizes|leaf_weight|leaf_count|internal_\w+)=.*")
 
 
-def check_params(params: dict[str, Any]) -> None:
-    """LightGBM would ignore a misspelt name."""
-    known = {"objective", *(name for names in _ConfigAliases._get_all_param_aliases().values() for name in names)}
-    for name in params:
-        if name not in known:
-            raise CQRError(f"LightGBM has no parameter {name!r}. {suggestion(name, sorted(known))}")
-
-
-def overridden(ours: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
-    """LightGBM prefers a parameter's main name to an alias, so ours must go where theirs is given under any."""
-    return {name: value for name, value in ours.items() if not _ConfigAliases.get(name) & set(theirs)} | theirs
-
-
 def _without(name: str, params: dict[str, Any]) -> dict[str, Any]:
-    return {own: value for own, value in params.items() if own not in _ConfigAliases.get(name)}
+    return {own: value for own, value in params.items() if own not in names_of(name)}
 
 
 @dataclass(frozen=True)
@@ -57,7 +43,7 @@ class Trainer:
         """The parameters, and apart from them the rounds: older versions warn when they find those inside."""
         ours = {"seed": self.seed, "num_threads": self.threads, "max_bin": self.bins, "num_iterations": 100}
         params = overridden(_FIXED | ours, params)
-        rounds = [value for name, value in params.items() if name in _ConfigAliases.get("num_iterations")]
+        rounds = [value for name, value in params.items() if name in names_of("num_iterations")]
         return _without("num_iterations", params), rounds[-1]
 
     def _dataset(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, weight: Any) -> lightgbm.Dataset:

@@ -1,19 +1,14 @@
 """The report of `monitor`."""
 
-from typing import TYPE_CHECKING
-
 from cqr_spark.errors import listing
 from cqr_spark.report.figures import drift_over_time
 from cqr_spark.report.page import Section, Verdict, render
-
-if TYPE_CHECKING:
-    from cqr_spark.results import Drift
-
+from cqr_spark.report.subjects import Monitored
 
 _LEGEND = "Dashes show what is expected, and red an alarm. Chance alone shifts the clusters somewhat in a small window."
 
 
-def drift_page(drift: "Drift") -> str:
+def drift_page(drift: Monitored) -> str:
     sentences = [repr(drift)]
     if drift.drifted:
         sentences.append(

@@ -1,20 +1,16 @@
 """The report of `evaluate`, and the notebook summaries of a model and of an evaluation."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from cqr_spark.conformal.metrics import holm
+from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.errors import listing
 from cqr_spark.report import figures
 from cqr_spark.report.page import Section, Verdict, number, render
 from cqr_spark.report.path_figure import explanation_panels
-
-if TYPE_CHECKING:
-    from cqr_spark.model import CQRModel
-    from cqr_spark.results import Evaluation
+from cqr_spark.report.subjects import Evaluated, Fitted
 
 _METHODS = {"cqr": "this model", "fixed_width": "fixed width", "uncalibrated": "uncalibrated band"}
 _OWN_SLICES = ("overall", "target", "width decile", "prediction decile")
@@ -22,7 +18,7 @@ _PREFIX = "cqr_spark "
 _SHOWN = ["n", "coverage", "coverage_low", "coverage_high", "miss_below", "miss_above", "mean_width", "median_width"]
 
 
-def model_summary(model: "CQRModel") -> str:
+def model_summary(model: Fitted) -> str:
     s, rows = model.settings, model.summary
     trained = f"trained on {rows['training_rows']:,} rows and " if "training_rows" in rows else ""
     facts = (
@@ -33,12 +29,12 @@ def model_summary(model: "CQRModel") -> str:
     return render(_title(model), None, [Section("", [facts, model.thresholds])], whole_page=False)
 
 
-def evaluation_summary(evaluation: "Evaluation") -> str:
+def evaluation_summary(evaluation: Evaluated) -> str:
     sections = [Section("", [_methods(evaluation)])]
     return render(_title(evaluation.model), verdict(evaluation), sections, whole_page=False)
 
 
-def evaluation_page(evaluation: "Evaluation") -> str:
+def evaluation_page(evaluation: Evaluated) -> str:
     model, overall = evaluation.model, evaluation.overall
     worst = overall.loc[(overall["coverage_high"] + overall["alpha"]).idxmin()]
     which = {"target": worst["target"], "alpha": worst["alpha"]}
@@ -58,7 +54,7 @@ def evaluation_page(evaluation: "Evaluation") -> str:
     return render(_title(model), verdict(evaluation), sections)
 
 
-def verdict(evaluation: "Evaluation") -> Verdict:
+def verdict(evaluation: Evaluated) -> Verdict:
     overall, metrics = evaluation.overall, evaluation.metrics
     short = overall[_too_low(evaluation, overall)]
     first = (short if len(short) else overall).iloc[0]
@@ -95,9 +91,9 @@ def verdict(evaluation: "Evaluation") -> Verdict:
     return Verdict(not len(short), sentences)
 
 
-def _too_low(evaluation: "Evaluation", rows: pd.DataFrame) -> np.ndarray:
+def _too_low(evaluation: Evaluated, rows: pd.DataFrame) -> np.ndarray:
     """Beyond chance, allowing for the luck of the calibration rows too, and for how many rows there are to judge."""
-    thresholds, model = evaluation.model.scorer.thresholds, evaluation.model
+    thresholds, model = evaluation.model.state.scorer.thresholds, evaluation.model
     calibrated = rows["target"].map(dict(zip(model.targets, thresholds.counts.sum(axis=0))))
     in_groups = np.where(rows.get("by", "") == "group", len(thresholds.counts), 1)
     spread = np.sqrt(rows["alpha"] * (1 - rows["alpha"]) * (1 / rows["n"] + in_groups / calibrated))
@@ -105,18 +101,18 @@ def _too_low(evaluation: "Evaluation", rows: pd.DataFrame) -> np.ndarray:
     return (holm(stats.norm.sf(shortfall / spread)) < 0.01) & (shortfall > 0.002).to_numpy()
 
 
-def _title(model: "CQRModel") -> str:
+def _title(model: Fitted) -> str:
     return f"Prediction intervals for {listing(model.targets, 3)}"
 
 
-def _methods(evaluation: "Evaluation") -> pd.DataFrame:
+def _methods(evaluation: Evaluated) -> pd.DataFrame:
     rows = evaluation.metrics[evaluation.metrics["by"] == "overall"]
     rows = rows.assign(method=rows["method"].map(_METHODS), order=rows.groupby("method").cumcount())
     names = ["target", "alpha"] if len(rows) > len(_METHODS) else []
     return rows.sort_values("order", kind="stable")[[*names, "method", *_SHOWN, "interval_score", "crossed"]]
 
 
-def _across_targets(evaluation: "Evaluation", asked: list[str], alpha: float) -> Section:
+def _across_targets(evaluation: Evaluated, asked: list[str], alpha: float) -> Section:
     section = Section("Across targets")
     for name in asked:
         section.items.append(
@@ -131,9 +127,12 @@ def _across_targets(evaluation: "Evaluation", asked: list[str], alpha: float) ->
     return section
 
 
-def _pictures(evaluation: "Evaluation", which: dict) -> Section:
+def _pictures(evaluation: Evaluated, which: dict) -> Section:
     model, sample = evaluation.model, evaluation.sample
-    encoder, band = model.scorer.quantiles.encoder, model.scorer.quantiles.bands[model.position(**which)[0]]
+    encoder, band = (
+        model.state.scorer.quantiles.encoder,
+        model.state.scorer.quantiles.bands[model.state.position(**which)[0]],
+    )
     gain = band.gain(encoder.width)
     numeric = {f.column.name: gain[at] for f, at in zip(encoder.features, encoder.starts) if f.column.kind == "number"}
     feature = max(numeric, key=lambda name: numeric[name], default=None)
@@ -152,7 +151,7 @@ def _pictures(evaluation: "Evaluation", which: dict) -> Section:
     return Section("Where the intervals widen", items)
 
 
-def _slices(evaluation: "Evaluation", asked: list[str], which: dict) -> Section:
+def _slices(evaluation: Evaluated, asked: list[str], which: dict) -> Section:
     section = Section("Coverage by slice")
     for name in [*asked, "width decile", "prediction decile"]:
         section.items.append(
@@ -167,18 +166,20 @@ def _slices(evaluation: "Evaluation", asked: list[str], which: dict) -> Section:
     return section
 
 
-def _localisation(evaluation: "Evaluation", which: dict) -> Section:
+def _localisation(evaluation: Evaluated, which: dict) -> Section:
     model, sample = evaluation.model, evaluation.sample
-    t, level = model.position(**which)
-    explained = model.explain(sample, prefix=_PREFIX, **which)
+    t, level = model.state.position(**which)
+    explained = PandasTable(sample, model.state.time_zone).with_results(
+        model.state.explain_task(False, **which), [], _PREFIX
+    )
     fields = ["lower", "upper", "local_lower", "local_upper", "reducible", "reducible_share", "understated"]
     fields += ["local_coverage", "significant", "local_cluster"]
-    out = pd.DataFrame({name: explained[_PREFIX + model.scorer.name(name, t, level)] for name in fields}).dropna()
+    out = pd.DataFrame({name: explained[_PREFIX + model.state.scorer.name(name, t, level)] for name in fields}).dropna()
     section = Section("What calibration adds to the width")
     if out.empty:
         section.items.append("The sampled rows' groups are too small a part of the calibration table to be localised.")
         return section
-    plain = [column.name for column in model.columns if column.kind != "array"]
+    plain = [column.name for column in model.state.columns if column.kind != "array"]
     context = sample[list(dict.fromkeys([model.targets[t], *plain[:4]]))].rename(columns=lambda name: f"{name} ")
     section.items += [
         "Each row's interval is calibrated again on the calibration clusters nearest to it. Reducible width is what "
@@ -188,7 +189,7 @@ def _localisation(evaluation: "Evaluation", which: dict) -> Section:
         "covered significantly more or less than the rest. Chance alone gives about 1%.",
         (explanation_panels(model, sample.loc[[out["reducible"].idxmax()]], **which), "The most reducible row."),
         "The calibration clusters. A cluster whose coverage is low needs a wider threshold than it gets.",
-        model.clusters(**which),
+        model.state.cluster_profile(**which),
     ]
     for name, other in (("reducible", "understated"), ("understated", "reducible")):
         top = out[out[name] > 0].nlargest(8, name).drop(columns=[c for c in out if c.startswith(other)])

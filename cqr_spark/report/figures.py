@@ -1,33 +1,30 @@
 """Figures of intervals and their coverage. Those that take rows want a pandas frame, of a few thousand at most."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from cqr_spark.engines.pandas.frames import is_frame
+from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.errors import CQRError
-from cqr_spark.quantile_models.pandas_inputs import header_of, read_inputs
 from cqr_spark.report.style import BASELINE, MISS, NEUTRAL, OURS, new_figure, text
-from cqr_spark.tasks import Assess
-
-if TYPE_CHECKING:
-    from cqr_spark.model import CQRModel
-    from cqr_spark.results import Drift, Evaluation
+from cqr_spark.report.subjects import Evaluated, Fitted, Monitored
+from cqr_spark.scoring.tasks import Assess
 
 _MOST_GROUPS = 30
 
 
-def _along(model: "CQRModel", rows: pd.DataFrame, feature: str | None, t: int, level: int) -> pd.DataFrame:
+def _along(model: Fitted, rows: pd.DataFrame, feature: str | None, t: int, level: int) -> pd.DataFrame:
     """The labelled rows' results, sorted by `x`: the feature, or else the prediction."""
-    if not isinstance(rows, pd.DataFrame):
+    if not is_frame(rows):
         raise CQRError("Figures take a pandas frame. From Spark, give a sample: `df.limit(3000).toPandas()`.")
-    task, header = Assess(model.scorer.only(t)), header_of(rows)
-    inputs = read_inputs(rows, header, task.columns, model.scorer.quantiles.time_zone)
-    out = pd.DataFrame(task.with_bounds(inputs, len(rows)))
-    out = out[out["series"] == level]
-    x = out["prediction"] if feature is None else rows[header.find(feature)].to_numpy()[out["row"]]
+    task, table = Assess(model.state.scorer.only(t)), PandasTable(rows, model.state.time_zone)
+    out = pd.DataFrame(task.with_bounds(table.fetch(task.columns)[0], table.count()))
+    out = out[out["interval"] == level]
+    x = out["prediction"] if feature is None else table[table.header.find(feature)][out["row"]]
     return out.assign(x=x).dropna(subset="x").sort_values("x")
 
 
@@ -36,7 +33,7 @@ def _label(feature: str | None) -> str:
 
 
 def band(
-    model: "CQRModel",
+    model: Fitted,
     rows: pd.DataFrame,
     feature: str | None = None,
     *,
@@ -44,7 +41,7 @@ def band(
     alpha: float | None = None,
 ) -> Figure:
     """The intervals and the true values over a feature, or over the prediction."""
-    t, level = model.position(target, alpha)
+    t, level = model.state.position(target, alpha)
     out = _along(model, rows, feature, t, level)
     figure, axes = new_figure()
     # One absurd value would flatten everything else.
@@ -68,7 +65,7 @@ def band(
 
 
 def sliding_coverage(
-    model: "CQRModel",
+    model: Fitted,
     rows: pd.DataFrame,
     feature: str | None = None,
     *,
@@ -76,7 +73,7 @@ def sliding_coverage(
     alpha: float | None = None,
 ) -> Figure:
     """Coverage and width in a window that slides along a feature, beside the fixed-width interval's."""
-    t, level = model.position(target, alpha)
+    t, level = model.state.position(target, alpha)
     out = _along(model, rows, feature, t, level)
     window = max(len(out) // 8, min(len(out), 30), 1)
     figure, (coverage, width) = new_figure(1, 2, (9, 3.4))
@@ -92,11 +89,11 @@ def sliding_coverage(
 
 
 def coverage_by(
-    evaluation: "Evaluation", by: str = "group", *, target: str | None = None, alpha: float | None = None
+    evaluation: Evaluated, by: str = "group", *, target: str | None = None, alpha: float | None = None
 ) -> Figure:
     """Coverage of each slice with its 95% confidence interval. Of many slices, those most surely under-covered."""
     model = evaluation.model
-    t, level = model.position(target, alpha)
+    t, level = model.state.position(target, alpha)
     ours, fixed = (
         one[(one["target"] == model.targets[t]) & (one["alpha"] == model.alphas[level])]
         for one in (evaluation.by(by), evaluation.by(by, "fixed_width"))
@@ -116,10 +113,10 @@ def coverage_by(
     return figure
 
 
-def coverage_heatmap(evaluation: "Evaluation", by: str = "group", *, alpha: float | None = None) -> Figure:
+def coverage_heatmap(evaluation: Evaluated, by: str = "group", *, alpha: float | None = None) -> Figure:
     """Coverage for each target and slice: the 60 worst targets, in the 30 largest slices."""
     model = evaluation.model
-    level = model.alphas[model.position(model.targets[0], alpha)[1]]
+    level = model.alphas[model.state.position(model.targets[0], alpha)[1]]
     slices = evaluation.by(by).query("alpha == @level")
     largest = slices.groupby("value", sort=False)["n"].max().nlargest(_MOST_GROUPS)
     grid = slices.pivot_table("coverage", "target", "value", sort=False)[largest.index]
@@ -140,7 +137,7 @@ def coverage_heatmap(evaluation: "Evaluation", by: str = "group", *, alpha: floa
     return figure
 
 
-def drift_over_time(drift: "Drift") -> Figure:
+def drift_over_time(drift: Monitored) -> Figure:
     """Each check's value in each window, for the target that is furthest off. Alarms are marked."""
     tests = drift.tests[drift.tests["group"].isna()]
     checks = pd.unique(tests["check"])

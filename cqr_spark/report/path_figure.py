@@ -1,28 +1,25 @@
 """The four panels that explain one row, after the figure in the ConformaDecompose paper."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from cqr_spark.engines.pandas.frames import is_frame
+from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.errors import CQRError
-from cqr_spark.quantile_models.pandas_inputs import header_of, read_inputs
 from cqr_spark.report.style import BASELINE, MISS, NEUTRAL, OURS, new_figure, text
-
-if TYPE_CHECKING:
-    from cqr_spark.model import CQRModel
+from cqr_spark.report.subjects import Fitted
 
 
 def explanation_panels(
-    model: "CQRModel", row: pd.DataFrame, *, target: str | None = None, alpha: float | None = None
+    model: Fitted, row: pd.DataFrame, *, target: str | None = None, alpha: float | None = None
 ) -> Figure:
     """For a pandas frame of one row: its interval along the path, the split of its width, and each cluster's part."""
-    if not isinstance(row, pd.DataFrame) or len(row) != 1:
+    if not is_frame(row) or len(row) != 1:
         raise CQRError("explanation_panels takes a pandas frame of one row, such as `rows.iloc[[0]]`.")
-    task = model.explain_task(True, target, alpha)
-    inputs = read_inputs(row, header_of(row), task.columns, model.scorer.quantiles.time_zone)
+    task = model.state.explain_task(True, target, alpha)
+    inputs = PandasTable(row, model.state.time_zone).fetch(task.columns)[0]
     out = {field: values[0] for field, values in task.explained(inputs, 1).items()}
     widths, order, contributions = (out[name] for name in ("width_path", "cluster_order", "cluster_contributions"))
     steps, each = np.arange(len(widths)), task.localisation.steps

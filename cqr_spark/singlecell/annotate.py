@@ -9,11 +9,11 @@ import h5py
 import pandas as pd
 from pyspark.sql import DataFrame
 
+from cqr_spark.engines.spark.columns import col
+from cqr_spark.engines.spark.exchange import collect, kept
 from cqr_spark.errors import CQRError
 from cqr_spark.singlecell.formats import H5ad, InMemory
 from cqr_spark.singlecell.sources import NUMBER
-from cqr_spark.spark.exchange import collect, kept
-from cqr_spark.spark.inputs import col
 from cqr_spark.storage.files import new_file
 
 _VALUES_AT_ONCE = 10_000_000

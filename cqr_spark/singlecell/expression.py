@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError, listing
 
 log = logging.getLogger("cqr_spark")
@@ -36,7 +35,6 @@ def gather(names: list[str], wanted: list[str]) -> sparse.csr_matrix:
     return sparse.csr_matrix((np.ones(len(found)), (found, place[found])), shape=(len(names), len(wanted)))
 
 
-@saved("expression")
 @dataclass(frozen=True)
 class Expression:
     holds: str

@@ -7,16 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError
-from cqr_spark.quantile_models.columns import Column, Inputs
+from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.singlecell.expression import IN_WORDS, Expression, gather, what_it_holds
 from cqr_spark.singlecell.targets import Target
 
 INDICES, VALUES = Column("cqr_spark indices", "array"), Column("cqr_spark values", "array")
 
 
-@saved("cell recipe")
 @dataclass(frozen=True)
 class Recipe:
     """Bound to one input's `genes`. As a task, it reads a table's counts."""

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from cqr_spark.validation import Checked
+from cqr_spark.checks.validation import Checked
 
 
 class CellInput(Checked):

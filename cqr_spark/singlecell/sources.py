@@ -7,21 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from pyspark.sql import Column as Expression
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 from scipy import sparse
 
+from cqr_spark.engines import is_spark
+from cqr_spark.engines.pandas.frames import is_frame
+from cqr_spark.engines.spark.columns import col
+from cqr_spark.engines.spark.exchange import Parcel, collect, distribute, spark_schema
+from cqr_spark.engines.spark.frames import as_spark
+from cqr_spark.engines.spark.session import get_session
+from cqr_spark.engines.spark.table import SparkTable
+from cqr_spark.engines.spark.udf import add_fields
 from cqr_spark.errors import CQRError, suggestion
 from cqr_spark.singlecell.dataset import HEAD, Dataset
 from cqr_spark.singlecell.recipe import INDICES, VALUES, Recipe, as_matrix
 from cqr_spark.singlecell.settings import CellInput
 from cqr_spark.singlecell.targets import Target, short_name
-from cqr_spark.spark.exchange import Parcel, collect, distribute, spark_schema
-from cqr_spark.spark.inputs import Table, as_spark, col
-from cqr_spark.spark.session import get_session
-from cqr_spark.spark.udf import add_fields
 
 NUMBER, PROTEIN = "cqr_spark cell number", "protein:"
 _VALUES_PER_RANGE, _CELLS_PER_RANGE = 10_000_000, 20_000
@@ -29,9 +33,9 @@ _SAMPLE_VALUES, _SAMPLE_CELLS = 15_000_000, 10_000
 
 
 def open_source(data: Any, given: CellInput, remembered: dict[str, Any]) -> "FileCells | TableCells":
-    if hasattr(data, "sparkSession") or isinstance(data, pd.DataFrame):
+    if is_spark(data) or is_frame(data):
         counts_col = given.counts_col or remembered.get("counts_col") or "counts"
-        return TableCells(Table(as_spark(data)), counts_col, given.genes, remembered.get("genes"))
+        return TableCells(SparkTable(as_spark(data)), counts_col, given.genes, remembered.get("genes"))
     return FileCells(Dataset.open(data, given.layer, given.proteins, remembered))
 
 
@@ -54,14 +58,14 @@ class FileCells:
     def head(self) -> sparse.csr_matrix:
         return self.dataset.counts(HEAD)
 
-    def cells(self) -> Table:
+    def cells(self) -> SparkTable:
         dataset = self.dataset
-        return Table(self._map(lambda rows: _obs(dataset, rows)))
+        return SparkTable(self._map(lambda rows: _obs(dataset, rows)))
 
-    def identity(self, cells: Table) -> list[Expression]:
+    def identity(self, cells: SparkTable) -> list[SparkColumn]:
         return [col("cell_id")]
 
-    def sample(self, cells: Table, order: Expression) -> sparse.csr_matrix:
+    def sample(self, cells: SparkTable, order: SparkColumn) -> sparse.csr_matrix:
         most = int(np.clip(_SAMPLE_VALUES / self._per_cell, 500, _SAMPLE_CELLS))
         wanted = collect(cells.frame.orderBy(order, col(NUMBER)).select(col(NUMBER)).limit(most))[NUMBER].to_numpy()
         dataset = self.dataset
@@ -150,7 +154,7 @@ class TableCells:
     """The counts are an array, a Vector, or the struct of `indices` and `values` that `read_cells` gives."""
 
     def __init__(
-        self, table: Table, counts_col: str, genes: str | list[str] | None, remembered: list[str] | None
+        self, table: SparkTable, counts_col: str, genes: str | list[str] | None, remembered: list[str] | None
     ) -> None:
         self._name = table.header.find(counts_col, "counts_col")
         field, counts = table.frame.schema[self._name], col(self._name)
@@ -162,7 +166,9 @@ class TableCells:
             )
         dense = isinstance(field.dataType, T.ArrayType)
         parts = [F.lit(None).cast("array<int>"), counts] if dense else [counts["indices"], counts["values"]]
-        self._table = Table(table.frame.select("*", *(part.alias(c.name) for part, c in zip(parts, (INDICES, VALUES)))))
+        self._table = SparkTable(
+            table.frame.select("*", *(part.alias(c.name) for part, c in zip(parts, (INDICES, VALUES))))
+        )
 
         if isinstance(genes, str):
             if not Path(genes).is_file():
@@ -180,15 +186,15 @@ class TableCells:
     def head(self) -> sparse.csr_matrix:
         return self._matrix(self._table.frame.limit(min(HEAD.stop, _SAMPLE_VALUES // len(self.genes))))
 
-    def cells(self) -> Table:
+    def cells(self) -> SparkTable:
         return self._table
 
-    def identity(self, cells: Table) -> list[Expression]:
+    def identity(self, cells: SparkTable) -> list[SparkColumn]:
         return (
             [col(cells.header.find("cell_id"))] if "cell_id" in cells.header else [col(INDICES.name), col(VALUES.name)]
         )
 
-    def sample(self, cells: Table, order: Expression) -> sparse.csr_matrix:
+    def sample(self, cells: SparkTable, order: SparkColumn) -> sparse.csr_matrix:
         size = cells.frame.agg(F.avg(F.size(col(VALUES.name)))).collect()[0][0] or 1
         most = int(np.clip(_SAMPLE_VALUES / size, 500, _SAMPLE_CELLS))
         cut = cells.frame.select(order.alias("draw")).orderBy("draw").limit(most).agg(F.max("draw")).collect()[0][0]

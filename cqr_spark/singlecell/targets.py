@@ -4,14 +4,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from cqr_spark.blobs import saved
 from cqr_spark.errors import CQRError, listing, suggestion
 
 ALL_PROTEINS = ("protein:*", "all-proteins")
 _TAG = re.compile(r"([-_][ACGT]{8,}|[-_.]TotalSeq[A-D]?)$")
 
 
-@saved("cell target")
 @dataclass(frozen=True)
 class Target:
     kind: str

@@ -12,9 +12,11 @@ from typing import Protocol, cast
 
 from cqr_spark.errors import CQRError
 from cqr_spark.storage.local import LocalFiles
-from cqr_spark.storage.paths import TABLE, Location, is_ordinary, local_path
+from cqr_spark.storage.paths import TABLE, Location, is_ordinary, local_path, path_within
 
 REPORT_FILES = ("metrics.json", "report.html")
+_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+"""Folders that say which of the files beside them belong to the table. The others hold deleted rows."""
 
 
 class Files(Protocol):
@@ -61,8 +63,8 @@ def open_files(location: Location) -> tuple[Files, str]:
         raise CQRError(f"{location!r} is a table, and a folder is needed here. Give a path, in a Volume, say.")
     if path and (is_ordinary(location) or not ("pyspark" in sys.modules or "SPARK_REMOTE" in os.environ)):
         return LocalFiles(), path.as_posix()
-    from cqr_spark.spark.exchange import is_connect
-    from cqr_spark.spark.session import get_session, running_session
+    from cqr_spark.engines.spark.exchange import is_connect
+    from cqr_spark.engines.spark.session import get_session, running_session
     from cqr_spark.storage import remote
 
     spark = running_session() if path and "SPARK_REMOTE" not in os.environ else get_session()
@@ -84,6 +86,35 @@ def refuse_existing(location: Location, exists: bool, overwrite: bool) -> None:
         raise CQRError(
             f"{os.fspath(location)!r} already exists. Choose another name, or set overwrite=True (--overwrite)."
         )
+
+
+def refuse_nested(location: Location) -> None:
+    """Refuse to write inside a saved model, which that would damage, or inside a table that would clear it away."""
+    files, path = open_files(location)
+    if re.search(r"/generation=\d+(/|$)", path):
+        raise CQRError(f"{os.fspath(location)!r} lies in a saved model. Write elsewhere.")
+    refuse_inside_table(os.fspath(location), files, [path])
+
+
+def refuse_inside_table(location: str, system: Files, paths: list[str]) -> None:
+    """Refuse paths that lie in a Delta or Hudi table, whose files mean nothing without its log."""
+    folders = {path.rpartition("/")[0] for path in paths}
+    above = {folder.rsplit("/", up)[0] for folder in folders for up in range(path_within(folder).count("/") + 1)}
+    # A table's own folder is seldom named like a partition, and at a URI each look takes time.
+    for folder in sorted(one for one in above if isinstance(system, LocalFiles) or "=" not in one.rpartition("/")[2]):
+        for log, kind in _LOGS.items():
+            if _can_be_seen(system, f"{folder}/{log}"):
+                raise CQRError(
+                    f"{location!r} has files in the {kind} table {folder!r}, whose log alone says which count. "
+                    f"Read it whole, {'by that folder or ' * (kind == 'Delta')}as table:name, and write elsewhere."
+                )
+
+
+def _can_be_seen(system: Files, path: str) -> bool:
+    try:
+        return system.exists(path)
+    except Exception:  # Access is often given to one folder, and refused above it with each store's own error.
+        return False
 
 
 def check_target(location: Location, overwrite: bool, replaceable: str = "") -> None:
@@ -141,6 +172,7 @@ def new_file(location: Location, overwrite: bool) -> Iterator[Path]:
 
 
 def check_report(folder: Location, overwrite: bool) -> None:
+    refuse_nested(f"{os.fspath(folder).rstrip('/')}/{REPORT_FILES[0]}")
     for name in REPORT_FILES:
         check_target(f"{os.fspath(folder).rstrip('/')}/{name}", overwrite)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cqr_spark.errors import CQRError
-from cqr_spark.storage.files import can_rename, open_files, refuse_existing, staged
+from cqr_spark.storage.files import can_rename, open_files, refuse_existing, refuse_nested, staged
 from cqr_spark.storage.paths import Location
 
 _NAME = re.compile(r"generation=(\d+)")
@@ -39,7 +39,8 @@ class Generations:
     def check(self, overwrite: bool) -> None:
         """Refuse now what `add` would refuse after the work."""
         files, path = self._files, self._path
-        if not self._numbers() and any(name[:1] not in (".", "_") for name in files.walk(path)):
+        refuse_nested(self.location)
+        if any(name[:1] not in (".", "_") for name in files.walk(path)) and not self._numbers():
             raise CQRError(f"{self.location!r} already exists, and is not a model. Choose another folder.")
         if can_rename(files):
             files.check_writable(self._folder(0))
@@ -72,8 +73,8 @@ class Generations:
         """Spark writes in place, and leaves an empty folder if it fails. Two marks tell that from an emptied one."""
         from pyspark.errors import AnalysisException
 
-        from cqr_spark.spark.exchange import distribute
-        from cqr_spark.spark.session import get_session
+        from cqr_spark.engines.spark.exchange import distribute
+        from cqr_spark.engines.spark.session import get_session
 
         spark = get_session()
         try:

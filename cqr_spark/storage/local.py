@@ -24,9 +24,9 @@ class LocalFiles:
     def walk(self, path: str) -> Iterator[str]:
         if os.path.isfile(path):
             yield ""
-        for file in Path(path).rglob("*"):
-            if file.is_symlink() or not file.is_dir():
-                yield file.relative_to(path).as_posix()
+        for folder, below, names in os.walk(path):
+            for name in [*names, *(name for name in below if os.path.islink(f"{folder}/{name}"))]:
+                yield Path(folder, name).relative_to(path).as_posix()
 
     def read(self, path: str) -> bytes:
         return Path(path).read_bytes()

@@ -13,6 +13,8 @@ from cqr_spark.storage.files import refuse_existing
 from cqr_spark.storage.paths import TABLE
 
 _REPLACED_IN_ONE_STEP = ("delta", "iceberg")
+_WITHOUT_OPTIONS = (*_REPLACED_IN_ONE_STEP, "parquet", "orc")
+"""Formats whose files can be written again without knowing a separator or the like."""
 
 
 class CatalogTable:
@@ -48,6 +50,9 @@ class CatalogTable:
         name = r"(?:`[^`]+`|\w+)"
         tables = {TABLE + found for found in re.findall(rf"SubqueryAlias ({name}(?:\.{name}){{2,}})", plan)}
         found = [*tables, *(folder for table in tables for folder in CatalogTable(self._spark, table).folders())]
+        # `inputFiles` knows nothing of what is cached, or read by a subquery.
+        scans = self._sql("EXPLAIN FORMATTED SELECT * FROM").collect()[0][0]
+        found += re.findall(r"^Location: \w+ \[(.+?)(?:, \.\.\. \d+ entries)?\]$", scans, re.MULTILINE)
         with suppress(PySparkException):  # Unity Catalog may keep a table's files to itself.
             found += {unquote(file) for file in frame.inputFiles()}
         return found
@@ -69,14 +74,14 @@ class CatalogTable:
         return None if in_one_step else next(iter(self.folders()), None)
 
     def write(self, frame: DataFrame, partition_by: list[str], overwrite: bool) -> None:
-        """Write the rows. A table that is replaced keeps its format, and an external one its folder."""
+        """Write the rows. A Delta, Iceberg, Parquet or ORC table keeps its format, and an external one its folder."""
         details = self.details() if overwrite else {}
-        provider = details.get("Provider", "hive").lower()
+        provider = details.get("Provider", "").lower()
 
         def save(rows: DataFrame) -> None:
             writer = rows.write.partitionBy(*partition_by) if partition_by else rows.write
-            writer = writer if provider == "hive" else writer.format(provider)
-            if details.get("Type") == "EXTERNAL" and provider != "hive":
+            writer = writer.format(provider) if provider in _WITHOUT_OPTIONS else writer
+            if details.get("Type") == "EXTERNAL" and provider in _WITHOUT_OPTIONS:
                 writer = writer.option("path", self.folders()[0])
             writer = writer.options(overwriteSchema=bool(details), partitionOverwriteMode="static")
             writer.saveAsTable(self.name, mode="overwrite" if details else "error")

@@ -6,24 +6,24 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from itertools import islice
+from itertools import chain, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from cqr_spark.checks.validation import fold
 from cqr_spark.errors import CQRError
 from cqr_spark.tables.csv_values import MISSING
 from cqr_spark.tables.settings import CsvSettings
-from cqr_spark.validation import fold
+from cqr_spark.tables.summary_rows import find_summary
 
 ROW_NAME = "_row"
 _BLANK = r"^[\s,;]*$"
 _DATA = re.compile(r"\s*([-+]?[\d.,]*\d([eE][-+]?\d+)?|\d+[-/.]\d+[-/.]\d+.*)\s*")
-_TOTAL = r"(?i)^\W*(grand |sub-? ?)?(total(s|e|es|t)?|totaal|sum(me|ma)?|somme|gesamt\w*|average|mean)(\W*$|:| \()"
 _BLOCK = 1 << 23
 
 
@@ -33,6 +33,7 @@ class CsvFile:
     path: str
     """Where this process can open it."""
     settings: CsvSettings
+    left_out: list[str] = field(default_factory=list)
 
     @cached_property
     def separator(self) -> str:
@@ -69,8 +70,7 @@ class CsvFile:
         self._check_names(names, [row for _, row in rows[at + 1 :]], [row for _, row in rows[:at]])
         return names, rows[at][0], [self.separator.join(row).strip(" ,;\t") for _, row in rows[:at]]
 
-    def batches(self, check_quotes: bool) -> Iterator[pa.Table]:
-        """Rows with no value at all are passed over. So are nameless columns, as long as they are empty."""
+    def _tables(self, check_quotes: bool) -> Iterator[pa.Table]:
         (names, skip, _), ragged = self.layout, []
 
         def on_ragged(row: Any) -> str:
@@ -107,10 +107,10 @@ class CsvFile:
         (names, skip, _), sep = self.layout, self.separator
         reader = csv.reader(islice(self._lines(), skip, None), delimiter=sep, strict=True)
         for row in self._parsed(reader):
-            for at, cell in enumerate(row) if "\n" in "".join(row) else []:
-                found, last = [line.count(sep) for line in cell.splitlines() if line], len(names) - 1
-                if len(found) > 1 + (last < 3) and last and found == [last - at, *[last] * (len(found) - 2), at]:
-                    raise self._fault(f"has a stray quote, which joins {len(found):,} rows from {cell[:60]!r}. Mend it")
+            lines = sep.join(row).splitlines()
+            if sum(line.count(sep) == len(names) - 1 for line in lines) > max(len(lines) / 2, 1):
+                found = f"has a quote that joins what look like {len(lines):,} rows, from {lines[0][:60]!r}"
+                raise self._fault(f"{found}. Mend it; or, if they are one value, set multiline")
         return False
 
     def _parsed(self, reader: Any) -> Iterator[list[str]]:
@@ -176,15 +176,20 @@ class CsvFile:
         table = pa.table({fold(name): values for name, values in zip(names, columns) if name})
         if pc.any(pc.match_substring_regex(table[0], _BLANK)).as_py():
             table = table.filter(pc.invert(reduce(pc.and_, (pc.match_substring_regex(one, _BLANK) for one in table))))
-        for values in table.columns[:4] * (self.settings.drop_total is not False and len(table) > 3):
-            for word in values[-3:].filter(pc.match_substring_regex(values[-3:], _TOTAL)):
-                if pc.sum(pc.equal(values, word)).as_py() > 1:  # It is a category like any other.
-                    continue
-                if not self.settings.drop_total:
-                    way_out = "Set drop_total to leave it out (--drop-total) or to keep it (--no-drop-total)"
-                    raise self._fault(f"ends with a row marked {word.as_py()!r}, like a summary. {way_out}")
-                return table.slice(0, pc.index(values, word).as_py())
         return table
+
+    def batches(self, check_quotes: bool) -> Iterator[pa.Table]:
+        """Yield the rows of data, as text. Rows with no value are passed over, and so are empty nameless columns."""
+        s = self.settings
+        for i, (table, following) in enumerate(pairwise(chain(self._tables(check_quotes and not s.multiline), [None]))):
+            if table is not None and following is None and s.drop_total is not False:
+                at, label, proved = find_summary(table, i == 0) or (len(table), None, True)
+                if label is not None and not (s.drop_total and (proved or "drop_total" in s.model_fields_set)):
+                    way_out = "Set drop_total to leave it out (--drop-total) or to keep it (--no-drop-total)"
+                    raise self._fault(f"ends with a row marked {label!r}, like a summary. {way_out}")
+                self.left_out.extend([f"the last {len(table) - at} row(s), from {label!r}"] * (label is not None))
+                table = table.slice(0, at)
+            yield table
 
     def _wrong_encoding(self, where: str) -> CQRError:
         way_out = "Set encoding to the file's own: Excel saves cp1252 or utf-16"

@@ -9,15 +9,15 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
+from cqr_spark.checks.limits import check_limit
+from cqr_spark.checks.validation import fold
 from cqr_spark.errors import CQRError, listing
-from cqr_spark.limits import check_limit
 from cqr_spark.storage.paths import path_within
 from cqr_spark.tables.csv_file import CsvFile
 from cqr_spark.tables.csv_types import CsvColumn, Evidence, decide_types
 from cqr_spark.tables.file_tasks import Opened, ask_files, map_files
 from cqr_spark.tables.locations import Listing, Wanted
 from cqr_spark.tables.settings import CsvSettings
-from cqr_spark.validation import fold
 
 log = logging.getLogger("cqr_spark")
 AS_WRITTEN = "cqr_spark as written "
@@ -34,16 +34,18 @@ def read_csv(
     """
     s, before = s.after(memory), dict(memory)
     surveys = list(map(json.loads, ask_files(spark, files, lambda opened: _survey(_opened(opened, s, before), s))))
-    forms = sorted((form for found, _ in surveys for form in found), key=lambda form: form["file"])
+    forms = sorted((form for found, *_ in surveys for form in found), key=lambda form: form["file"])
     if not forms:
         raise CQRError(f"{files.location} is empty.")
     names, first = forms[0]["names"], forms[0]["file"]
     for form in forms:
         if different := set(map(fold, form["names"])) ^ set(map(fold, names)):
             raise CQRError(f"{form['file']} and {first} differ in the columns {listing(sorted(different))}.")
+    for words in (words for *_, left_out in surveys for words in left_out):
+        log.warning(f"Left out a summary: {words}.")
     for line in forms[0]["title"]:
         log.info(f"Passed over a line above the header: {line[:100]!r}")
-    evidence = {name: Evidence.total(found.get(fold(name)) for _, found in surveys) for name in names}
+    evidence = {name: Evidence.total(found.get(fold(name)) for _, found, _ in surveys) for name in names}
     columns = decide_types(evidence, wanted, s.model_copy(update={"sep": forms[0]["sep"]}), memory)
     memory |= {key: value for key, value in forms[0].items() if key not in ("file", "title")} | s.to_remember()
 
@@ -73,9 +75,12 @@ def _opened(opened: Iterable[Opened], s: CsvSettings, before: dict[str, Any]) ->
         with suppress(CQRError):
             untold = {key: before.get(key) for key in ("sep", "header", "skip_rows") if getattr(s, key) is None}
             alike = CsvFile(name, path, file.settings.model_copy(update=untold))
-            file = (
-                alike if "names" in before and {*map(fold, before["names"])} & {*map(fold, alike.layout[0])} else file
+            names, _, title = alike.layout if "names" in before else ([], 0, [])
+            # With no header to find, nothing else shows that the lines to skip are rows of data.
+            skips_rows = untold.get("skip_rows") and any(
+                line.count(alike.separator) == len(names) - 1 for line in title
             )
+            file = alike if {*map(fold, before.get("names", []))} & {*map(fold, names)} and not skips_rows else file
         before = before | {"sep": file.separator, "names": list(filter(None, file.layout[0]))}
         yield file
 
@@ -84,6 +89,7 @@ def _survey(files: Iterable[CsvFile], s: CsvSettings) -> str:
     """The form of each different kind of file, and what all the values of each column show, as JSON."""
     forms: dict[frozenset[str], dict] = {}
     evidence: dict[str, Evidence] = {}
+    left_out = []
     for file in files:
         names = list(filter(None, file.layout[0]))
         check_limit("features", len(names))
@@ -92,4 +98,5 @@ def _survey(files: Iterable[CsvFile], s: CsvSettings) -> str:
         for batch in file.batches(check_quotes=True):
             for name, values in zip(batch.column_names, batch.columns):
                 evidence.setdefault(name, Evidence()).add(file.name, name, values.combine_chunks(), s)
-    return json.dumps([list(forms.values()), {name: vars(one) for name, one in evidence.items()}])
+        left_out += [f"{words}, of {file.name}" for words in file.left_out]
+    return json.dumps([list(forms.values()), {name: vars(one) for name, one in evidence.items()}, left_out])

@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cqr_spark.checks.validation import fold
 from cqr_spark.errors import CQRError
 from cqr_spark.tables import csv_values
 from cqr_spark.tables.csv_values import READINGS
 from cqr_spark.tables.locations import Wanted
 from cqr_spark.tables.settings import CsvSettings
-from cqr_spark.validation import fold
 
 log = logging.getLogger("cqr_spark")
 _MARKS, _ORDERS, _DATES = (".", ","), ("dmy", "mdy"), ("instant", "ymd", "dmy", "mdy")
@@ -26,7 +26,8 @@ _DOUBTS = {
     "order": "has {value}, whose day and month could be either way round. Set day_first (--day-first, --no-day-first).",
     "code": "has {value}, which could be a code or a number. Put {name} in categorical or exclude; or in drop_units.",
     "units": "holds numbers with units, such as {value}. Put {name} in drop_units, categorical or exclude.",
-    "mixed units": "has {value}, whose unit is not that of other values, here or at fit. Convert them to one unit.",
+    "mixed units": "has {value}, whose unit is not that of other values, here or at fit. Convert them to one unit, "
+    "or add it to na_values if it means missing.",
     "number": "should hold numbers, and has {value}. {mend}",
     "date": "should hold dates of one spelling, and has {value}. {mend}",
     "sentinel": "often has {bare}, and nothing else below 0. If that means missing, set na_values to {bare}. If it is "
@@ -215,7 +216,7 @@ def _reading(
     if fits:
         return fits[0]
     best, filled = max(marks, key=counts.__getitem__), present - counts["dashes"]
-    if counts["amounts"] > 0.8 * filled > counts[best] and (counts["varied"] or role == "number"):
+    if counts["amounts"] > 0.8 * filled > counts[best] and (counts["varied"] or counts[best] or role == "number"):
         raise _Doubt("units" if counts["units"] > 0.8 * filled else "number", best)
     if counts[best] > filled / 2 or role == "number" or (counts["varied"] and not counts["wordy"]):
         raise _Doubt("number", best)

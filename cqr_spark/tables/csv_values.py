@@ -56,15 +56,20 @@ def without_units(values: pa.Array) -> pa.Array:
 
 
 def units(raw: pa.Array, more_missing: list[str]) -> dict[str, str]:
-    """A value for each unit, with "" for none. Plurals and letter case are ignored, but for m (milli) and M (mega)."""
-    values = _matching(present(raw, more_missing), UNITS).drop_null()
+    """A value for each unit, with "" for none. Plurals and letter case are ignored, but for mW and MW, or Mb and MB."""
+    values = _matching(present(raw, more_missing), rf"{UNITS}|^\D+$").drop_null()
     spelt = pc.replace_substring_regex(values, UNITS, r"\2\4")
     found = {unit: values[pc.index(spelt, unit).as_py()].as_py() for unit in spelt.unique()[:20].to_pylist()}
-    return {re.sub(r"(?<=..)s?\.?$", "", re.sub(r"(?!^M).", lambda c: c[0].lower(), u)): v for u, v in found.items()}
+    return {
+        re.sub(r"(?<=..)s?\.?$", "", re.sub(r"(?!^M|(?<=^[kKMGT])B).", lambda c: c[0].lower(), u)): v
+        for u, v in found.items()
+    }
 
 
 def is_multiple(unit: str) -> bool:
-    return bool(re.fullmatch(r"(?i)\W*(k|m|b|mm|mn|bn|thousand|million|billion|lakh|cr|crore|%)\W*", unit))
+    return bool(
+        re.fullmatch(r"(?i)\W*(k|m|b|mm|mn|bn|thousand|million|billion|mio|mrd|tsd|lakh|lac|cr|crore|%)\W*", unit)
+    )
 
 
 def booleans(values: pa.Array) -> pa.Array:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
-from cqr_spark.spark.exchange import collect, distribute, spark_schema
+from cqr_spark.engines.spark.exchange import collect, distribute, spark_schema
 from cqr_spark.tables.locations import Listing
 
 Opened = tuple[str, str]

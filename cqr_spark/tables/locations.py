@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from cqr_spark.errors import CQRError
-from cqr_spark.storage.files import Files, open_files
+from cqr_spark.storage.files import Files, open_files, refuse_inside_table
 from cqr_spark.storage.local import LocalFiles
 from cqr_spark.storage.paths import path_within
 
@@ -23,8 +23,6 @@ _ENDINGS = {
     **dict.fromkeys(["json", "jsonl", "ndjson"], "json"),
     **{name: name for name in ("parquet", "orc", "delta", "h5ad", "h5", "mtx", "xlsx", "xls")},
 }
-_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
-"""Folders that say which of the files beside them belong to the table. The others hold deleted rows."""
 _PLAIN_VALUE = re.compile(r"0|-?[1-9]\d{0,17}|-?(0|[1-9]\d{0,5})\.\d{0,8}[1-9]|\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?")
 
 
@@ -97,46 +95,31 @@ def list_table(location: str) -> Listing:
     return Listing(location, _format_among(location, list(files)), system, files)
 
 
-def refuse_inside_table(location: str, system: Files, paths: list[str]) -> None:
-    """Refuse paths that lie in a Delta or Hudi table, whose files mean nothing without its log."""
-    folders = {path.rpartition("/")[0] for path in paths}
-    above = {folder.rsplit("/", up)[0] for folder in folders for up in range(path_within(folder).count("/") + 1)}
-    # A table's own folder is seldom named like a partition, and at a URI each look takes time.
-    for folder in sorted(one for one in above if isinstance(system, LocalFiles) or "=" not in one.rpartition("/")[2]):
-        for log, kind in _LOGS.items():
-            if _can_be_seen(system, f"{folder}/{log}"):
-                raise CQRError(
-                    f"{location!r} has files in the {kind} table {folder!r}, whose log alone says which count. "
-                    f"Give the table as a whole, {'by that folder or ' * (kind == 'Delta')}as table:name."
-                )
-
-
-def _can_be_seen(system: Files, path: str) -> bool:
-    try:
-        return system.exists(path)
-    except Exception:  # Access is often given to one folder, and refused above it with each store's own error.
-        return False
-
-
 def _local_files(path: str) -> list[str] | None:
     matches = [Path(path)] if os.path.exists(path) else [Path(match) for match in glob.glob(path)]
     files = [match for match in matches if match.is_file()]
     for folder in filter(Path.is_dir, matches):
-        files += [file for file in folder.rglob("*") if not _is_hidden(file.relative_to(folder).as_posix())]
+        seen = set()
+        for place, below, names in os.walk(folder, followlinks=True):
+            seen.add(os.path.realpath(place))
+            below[:] = [
+                name for name in below if not _is_hidden(name) and os.path.realpath(f"{place}/{name}") not in seen
+            ]
+            files += [Path(place, name) for name in names if not _is_hidden(name)]
     files = [file for file in files if file.is_file()]
     return [file.as_posix() for file in [file for file in files if file.stat().st_size] or files] if matches else None
 
 
 def _remote_files(uri: str) -> list[str] | None:
-    from cqr_spark.spark.session import get_session
+    from cqr_spark.engines.spark.session import get_session
     from cqr_spark.storage.remote import visible_files
 
     return visible_files(get_session(), uri)
 
 
-def _is_hidden(relative: str) -> bool:
+def _is_hidden(name: str) -> bool:
     """Spark's own rule, which passes over `_SUCCESS` and checksums."""
-    return any(part[:1] == "." or (part[:1] == "_" and "=" not in part) for part in relative.split("/"))
+    return name[:1] == "." or (name[:1] == "_" and "=" not in name)
 
 
 def _format_among(location: str, files: list[str]) -> str:

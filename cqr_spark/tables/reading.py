@@ -12,10 +12,11 @@ from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from cqr_spark.engines.spark.columns import col
+from cqr_spark.engines.spark.exchange import spark_schema
+from cqr_spark.engines.spark.frames import spark_can_hold
+from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.errors import CQRError
-from cqr_spark.spark.exchange import spark_schema
-from cqr_spark.spark.inputs import col, spark_can_hold
-from cqr_spark.spark.session import plain_errors
 from cqr_spark.storage.paths import TABLE, for_spark
 from cqr_spark.tables.catalog import CatalogTable
 from cqr_spark.tables.csv_table import read_csv

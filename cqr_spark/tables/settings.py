@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from cqr_spark.validation import Checked, Names
+from cqr_spark.checks.validation import Checked, Names
 
 
 class CsvSettings(Checked):
@@ -19,6 +19,7 @@ class CsvSettings(Checked):
     skip_rows: int | None = Field(None, ge=0, description="Lines above the header. By default, detected.")
     na_values: Names = Field([], description="More spellings of a missing number or date, such as -200.")
     drop_units: Names = Field([], description="Columns to read as numbers without their units, as in `74 bhp`.")
+    multiline: bool | None = Field(None, description="Trust a quoted value whose lines look like rows of their own.")
     drop_total: bool | None = Field(
         None, description="Whether to leave out a last row that is marked Total, or keep it."
     )
@@ -26,9 +27,10 @@ class CsvSettings(Checked):
     def after(self, memory: dict[str, Any]) -> "CsvSettings":
         """These settings, with those of earlier files that always carry over."""
         kept: dict = {key: [*memory[key], *getattr(self, key)] for key in ("na_values", "drop_units") if key in memory}
-        return self.model_copy(
-            update=kept | {"drop_total": memory.get("drop_total")} if self.drop_total is None else kept
-        )
+        untold = {key: memory.get(key) for key in ("drop_total", "multiline") if getattr(self, key) is None}
+        settings = self.model_copy(update=kept | untold)
+        settings.model_fields_set.difference_update(untold)
+        return settings
 
     def to_remember(self) -> dict[str, Any]:
         """What was told, as `csv_table.read_csv` keeps it for later files."""

@@ -7,12 +7,12 @@ import re
 import shutil
 from pathlib import Path
 
-from pyspark.sql import Column as Expression
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from cqr_spark.spark.inputs import col
+from cqr_spark.engines.spark.columns import col
 from cqr_spark.tables.csv_file import ROW_NAME
 from cqr_spark.tables.csv_table import AS_WRITTEN
 
@@ -45,7 +45,7 @@ def as_text(frame: DataFrame) -> DataFrame:
     return frame.select(*columns)
 
 
-def formulas_in(frame: DataFrame, partition_by: list[str]) -> Expression:
+def formulas_in(frame: DataFrame, partition_by: list[str]) -> SparkColumn:
     """How many of a row's values a spreadsheet would run."""
     found = [F.coalesce(_is_formula(name), F.lit(False)) for name in _text_columns(frame, partition_by)]
     return F.size(F.array_remove(F.array(F.lit(False), *found), False))
@@ -61,7 +61,7 @@ def without_formulas(frame: DataFrame, partition_by: list[str]) -> DataFrame:
     return frame.select(*columns)
 
 
-def _is_formula(name: str) -> Expression:
+def _is_formula(name: str) -> SparkColumn:
     return (
         (F.ascii(col(name)) <= ord("@")) & ~F.ascii(col(name)).between(ord("0"), ord("9")) & col(name).rlike(_FORMULA)
     )

@@ -1,29 +1,29 @@
 """Writing a job's table, so that an earlier one stays whole until the new one is."""
 
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 
 import pyspark
-from pyspark.sql import Column as Expression
+from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, DataFrameWriter, Observation, SparkSession
 from pyspark.sql import functions as F
 
+from cqr_spark.engines.spark.exchange import is_connect
+from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError
-from cqr_spark.spark.exchange import is_connect
-from cqr_spark.spark.inputs import Table
-from cqr_spark.storage.files import can_rename, check_target, open_files, refuse_existing, staged
+from cqr_spark.storage.files import can_rename, check_target, open_files, refuse_existing, refuse_nested, staged
 from cqr_spark.storage.paths import TABLE, for_spark, is_ordinary
 from cqr_spark.tables import text_output
 from cqr_spark.tables.catalog import CatalogTable
-from cqr_spark.tables.locations import format_of, is_delta, refuse_inside_table
+from cqr_spark.tables.locations import format_of, is_delta
 from cqr_spark.tables.reading import needing_delta, read_table
 
 log = logging.getLogger("cqr_spark")
 _WRITTEN_BY_SPARK = (
     r"(?!(.*/)?generation=\d+/)([^/]+=[^/]*/)*"
-    r"(part-\d[^/]*|\.[^/]*\.crc|\.DS_Store|_SUCCESS|_(common_)?metadata|_(committed|started)_[^/]*)|_temporary/.*"
+    r"(part-\d{5}[\w.-]*|part-\d+\.parquet|\.[^/]*\.crc|\.DS_Store|_SUCCESS|_(common_)?metadata"
+    r"|_(committed|started)_[^/]*)|_temporary/.*"
 )
 
 
@@ -35,12 +35,10 @@ def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
         if (folder := table.folder_to_empty()) and can_rename(open_files(folder)[0]):
             check_target(folder, overwrite, _WRITTEN_BY_SPARK)
         return
-    kind, (files, path) = _format(location), open_files(location)
+    kind, (files, path) = output_format(location), open_files(location)
     if kind not in ("parquet", "csv", "json", "orc", "delta") or location.lower().endswith((".bz2", ".zst")):
         raise CQRError(f"This job cannot write {location!r}. End the name in .parquet, .csv or .csv.gz.")
-    if re.search(r"/generation=\d+(/|$)", path):
-        raise CQRError(f"{location!r} lies in a saved model. Write elsewhere.")
-    refuse_inside_table(location, files, [path])
+    refuse_nested(location)
     if is_delta(location):
         refuse_existing(location, True, overwrite)
         read_table(spark, location)
@@ -59,12 +57,12 @@ def write_table(frame: DataFrame, location: str, partition_by: list[str], overwr
 
     Unpartitioned CSV at an ordinary path becomes one file, and all else a folder.
     """
-    spark, header = frame.sparkSession, Table(frame).header
+    spark, header = frame.sparkSession, SparkTable(frame).header
     partition_by = [header.find(name, "column to partition by") for name in partition_by]
     check_output(spark, location, overwrite)
     if location.startswith(TABLE):
         CatalogTable(spark, location).write(frame, partition_by, overwrite)
-    elif _format(location) == "delta":  # Its log makes the change in one step, and keeps the versions before.
+    elif output_format(location) == "delta":  # Its log makes the change in one step, and keeps the versions before.
         replace = {"mode": "overwrite", "overwriteSchema": "true", "partitionOverwriteMode": "static"}
         with needing_delta(location):
             frame.write.save(for_spark(location), "delta", partitionBy=partition_by, **replace if overwrite else {})
@@ -73,12 +71,14 @@ def write_table(frame: DataFrame, location: str, partition_by: list[str], overwr
     return read_table(spark, location).count()
 
 
-def _format(location: str) -> str:
+def output_format(location: str) -> str:
+    if location.startswith(TABLE):
+        return "table"
     return "delta" if is_delta(location) else format_of(location) or "parquet"
 
 
 def _write_files(frame: DataFrame, location: str, partition_by: list[str], overwrite: bool) -> int:
-    kind, files = _format(location), open_files(location)[0]
+    kind, files = output_format(location), open_files(location)[0]
     frame = text_output.as_text(frame) if kind == "csv" else frame
     formulas = text_output.formulas_in(frame, partition_by) if kind == "csv" else F.lit(0)
     frame, totals = _observed(frame, F.count(F.lit(1)).alias("rows"), F.sum(formulas).alias("formulas"))
@@ -105,7 +105,7 @@ def _write_files(frame: DataFrame, location: str, partition_by: list[str], overw
     return rows
 
 
-def _observed(frame: DataFrame, *totals: Expression) -> tuple[DataFrame, Callable[[], tuple]]:
+def _observed(frame: DataFrame, *totals: SparkColumn) -> tuple[DataFrame, Callable[[], tuple]]:
     """The frame, and a way to get totals once it has been written. Before Spark 4, Connect needs another pass."""
     if is_connect(frame.sparkSession) and min(pyspark.__version__, frame.sparkSession.version) < "4":
         return frame, lambda: tuple(frame.agg(*totals).collect()[0])

@@ -9,7 +9,7 @@ import pytest
 from cqr_spark import CQRModel
 from cqr_spark.cli.arguments import parse
 from cqr_spark.cli.main import main
-from cqr_spark.spark.inputs import as_spark
+from cqr_spark.engines.spark.frames import as_spark
 from tests.tables_for_tests import houses
 
 QUICK = ["--quantile-model", "{kind: lightgbm, n_estimators: 20}"]
@@ -62,7 +62,7 @@ def test_predict_writes_every_row_in_each_format(spark, here, model, capsys):
     run("predict --model model --input table:new_houses --output table:default.scored_houses")
     run("predict --model model --input table:new_houses --output table:default.scored_houses --overwrite --prefix p_")
     assert sorted(row.p_upper for row in spark.table("scored_houses").collect()) == sorted(expected["upper"])
-    assert not [table for table in spark.catalog.listTables() if "writing" in table.name]
+    assert not [table for table in spark.sql("SHOW TABLES").collect() if "writing" in table.tableName]
 
 
 def test_gates_fail_the_job_after_writing_their_results(here, model):
@@ -90,6 +90,8 @@ def test_gates_fail_the_job_after_writing_their_results(here, model):
         ("predict --model model --input new.parquet --output file:HERE/x/../model --overwrite", "inside the model"),
         ("predict --model model --input new.parquet --output other --overwrite", "no part of an output"),
         ("predict --model model --input new.parquet --output other/generation=1 --overwrite", "in a saved model"),
+        ("evaluate --model model --input new.parquet --output other/generation=2", "in a saved model"),
+        ("predict --model model --input file://HERE/linked --output old --overwrite", "inside the input"),
         ("predict --model model --input linked --output old --overwrite", "inside the input"),
         ("predict --model model --input new.parquet --output out --generation 2", "no generation 2. It has 1"),
         ("fit --input new.parquet --target price --model file://HERE/mine --overwrite", "is not a model"),
@@ -134,9 +136,15 @@ def test_a_table_is_not_replaced_by_what_is_read_from_it(spark, here):
     spark.sql("CREATE VIEW dear AS SELECT * FROM recent")
     spark.read.parquet(f"{here}/new.parquet").createTempView("offers")
     spark.sql("CREATE TEMP VIEW above AS SELECT * FROM offers WHERE price > (SELECT avg(price) FROM sold)")
+    spark.sql("CACHE TABLE cached AS SELECT * FROM offers LIMIT 5")
     folder = spark.table("sold").inputFiles()[0].rpartition("/")[0]
     pairs = [(source, "table:sold") for source in ("table:recent", "table:dear", "table:above", folder)]
-    for source, output in [*pairs, ("table:recent", folder), ("table:offers", "new.parquet")]:
+    for source, output in [
+        *pairs,
+        ("table:recent", folder),
+        ("table:offers", "new.parquet"),
+        ("table:cached", "new.parquet"),
+    ]:
         with pytest.raises(SystemExit, match="inside the input"):
             run(f"predict --model model --input {source} --output {output} --overwrite")
     with pytest.raises(SystemExit, match="is a view"):

@@ -11,8 +11,8 @@ from pyspark.sql import functions as F
 
 from cqr_spark import CQRModel
 from cqr_spark.cli.main import main
-from cqr_spark.spark import order_statistics
-from cqr_spark.spark.session import get_session
+from cqr_spark.engines.spark import order_statistics
+from cqr_spark.engines.spark.session import get_session
 
 SCRIPT = Path(__file__)
 

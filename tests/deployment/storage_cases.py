@@ -11,9 +11,9 @@ import pytest
 
 from cqr_spark import CQRError, CQRModel
 from cqr_spark.cli.main import main
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
-from cqr_spark.spark.session import SMALL_JOB, get_session
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
+from cqr_spark.engines.spark.session import SMALL_JOB, get_session
 from cqr_spark.storage import store
 from cqr_spark.storage.files import open_files
 from tests.tables_for_tests import houses
@@ -161,8 +161,8 @@ def test_a_users_files_are_spared(model, tmp_path):
 @classic
 def test_a_model_above_the_size_of_a_spark_message_is_saved(spark):
     large = np.random.default_rng(0).random(18_000_000)
-    store.save(f"{STORAGE}/large", "CQRModel", {"model": large}, overwrite=False)
-    np.testing.assert_array_equal(CQRModel.load(f"{STORAGE}/large"), large)
+    store.save(f"{STORAGE}/large", large, overwrite=False)
+    np.testing.assert_array_equal(store.load(f"{STORAGE}/large", None), large)
 
 
 @classic

@@ -5,13 +5,14 @@ import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
-from cqr_spark import CQRError, LightGBMQuantiles
+from cqr_spark import CQRError, LightGBMQuantiles, Model
 from cqr_spark.cli.main import main
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
+from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.forecasting import FittedForecaster, Forecaster
 from cqr_spark.forecasting.clock import Clock
 from cqr_spark.forecasting.frequency import choose_frequency
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import Table, as_spark
 from tests.oracles import winkler
 from tests.tables_for_tests import sales
 
@@ -81,6 +82,37 @@ def test_monitor_alarms_at_a_jump_and_not_at_a_weekend(fitted):
     assert fitted.monitor(rows.assign(y=rows["y"] * (1 + (rows["ds"] == "2024-03-23")))).drifted
 
 
+def test_recalibrating_on_a_noisier_history_restores_coverage_without_training(fitted):
+    rows = sales(days=110)
+    noise = np.random.default_rng(1).lognormal(0, 0.3, len(rows))
+    rows["y"] = np.rint(rows["y"] * np.where(rows["ds"] > "2024-04-02", noise, 1))
+    history = until(rows, pd.Timestamp("2024-04-16"))
+    fresh = fitted.recalibrate(history)
+    outs = (model.predict(history).merge(rows) for model in (fitted, fresh))
+    before, after = (out["y"].between(out["lower_90"], out["upper_90"]).mean() for out in outs)
+    assert before < 0.75 and after == pytest.approx(0.9, abs=0.05)
+    assert fresh.state.scorer.quantiles.bands is fitted.state.scorer.quantiles.bands
+    assert set(fresh.thresholds["target"]) == {"y"} and isinstance(fresh, Model)
+
+
+@pytest.mark.parametrize("refit", [False, True])
+def test_each_window_of_a_backtest_is_a_forecast_from_what_came_before(spark, refit):
+    rows, forecaster = sales(20, 60).drop(columns=["promo", "shop"]), Forecaster(**SETTINGS)
+    backtest, fitted, parts = forecaster.backtest(rows, windows=2, refit=refit), None, []
+    for cut in ("2024-02-23", "2024-02-26"):
+        past = rows[rows["ds"] <= cut]
+        fitted = forecaster.fit(past) if refit or fitted is None else fitted.recalibrate(past)
+        out = fitted.predict(past).merge(rows)
+        unit = out["id"].map(past.groupby("id")["y"].agg(lambda y: y.diff(7).abs().mean()))
+        parts.append(out.assign(score=winkler(out["y"], out["lower"], out["upper"], 0.1) / unit))
+    out = pd.concat(parts)
+    assert backtest.msis == pytest.approx(out.groupby("id")["score"].mean().mean())
+    assert backtest.overall["median_msis"][0] == pytest.approx(out.groupby("id")["score"].mean().median())
+    covered = out["y"].between(out["lower"], out["upper"]).groupby(out["horizon"]).mean()
+    assert backtest.by_horizon.query("method == 'cqr'")["coverage"].tolist() == pytest.approx(covered.tolist())
+    assert refit or backtest.to_html().count("<img") == 2
+
+
 def test_periods_and_another_zones_days_come_back_as_they_were_given(spark):
     rows = sales(20, 68).drop(columns=["promo", "shop"])  # New York's clocks change on the second day ahead.
     for convert in (lambda ds: ds.dt.tz_localize("America/New_York"), lambda ds: ds.dt.to_period("D")):
@@ -101,22 +133,6 @@ def test_bad_histories_name_the_series(fitted):
         fitted.predict(rows.assign(ds=rows["ds"].where(rows.index > 0)))
     with pytest.raises(CQRError, match="future values of"):
         fitted.predict(rows.dropna())
-
-
-def test_a_backtest_sees_nothing_after_its_origin_and_scores_as_numpy_does(spark, tmp_path):
-    rows = sales(40, 60).drop(columns=["promo", "shop"])
-    past = rows[rows["ds"] <= "2024-02-26"]
-    backtest = Forecaster(**SETTINGS).backtest(rows, windows=1)
-    out = Forecaster(**SETTINGS).fit(past).predict(past).merge(rows)
-    unit = past.groupby("id")["y"].agg(lambda y: y.diff(7).abs().mean())
-    msis = pd.Series(winkler(out["y"], out["lower"], out["upper"], 0.1)).groupby(out["id"]).mean() / unit
-    assert backtest.msis == pytest.approx(msis.mean()) and backtest.overall["median_msis"][0] == pytest.approx(
-        msis.median()
-    )
-    covered = out["y"].between(out["lower"], out["upper"]).groupby(out["horizon"]).mean()
-    assert backtest.by_horizon.query("method == 'cqr'")["coverage"].tolist() == pytest.approx(covered.tolist())
-    backtest.save(tmp_path)
-    assert (tmp_path / "report.html").read_text().count("<img") == 2
 
 
 def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monkeypatch):
@@ -147,7 +163,7 @@ def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monk
     ],
 )
 def test_later_times_follow_the_calendar(spark, times):
-    table = Table(as_spark(pd.DataFrame({"ds": times})))
+    table = SparkTable(as_spark(pd.DataFrame({"ds": times})))
     clock = Clock(table, "ds")
     frequency = choose_frequency(None, clock.sample(F.lit(0), F.lit(0.0)), True)
     later = clock.later(frequency, clock.time, clock.position(frequency), F.lit(3))

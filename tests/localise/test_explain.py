@@ -6,11 +6,11 @@ import pytest
 from scipy.stats import hypergeom
 
 from cqr_spark import CQR, CQRError, Precomputed
-from cqr_spark.blobs import pack
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.localise.grid import plan_resolution
 from cqr_spark.localise.paths import unusual
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
+from cqr_spark.runtime.blobs import pack
 from tests import oracles
 from tests.tables_for_tests import GIVEN, given_bands, houses
 
@@ -24,7 +24,7 @@ from tests.tables_for_tests import GIVEN, given_bands, houses
         {"tails": "upper", "alpha": 0.18, "calibrate_by": "g"},
     ],
 )
-def test_each_step_is_a_weighted_quantile_of_the_raw_scores(spark, settings):
+def test_each_step_is_a_weighted_quantile_of_the_raw_scores(settings):
     rows, new = (given_bands(n, seed).round(1).assign(g=np.arange(n) % 2) for n, seed in ((1400, 0), (25, 1)))
     rows, new = (frame[frame["lo"] != frame["hi"]] for frame in (rows, new))
     model = CQR(target="y", features="x", quantile_model=GIVEN, **settings).fit(rows)
@@ -72,7 +72,7 @@ def test_each_step_is_a_weighted_quantile_of_the_raw_scores(spark, settings):
     pd.testing.assert_frame_equal(model.explain(new)[ends], model.explain(new, trace=True)[ends])
 
 
-def test_clusters_fade_from_the_farthest_and_ignore_labels(spark):
+def test_clusters_fade_from_the_farthest_and_ignore_labels():
     rows = given_bands(1500)
     estimator = CQR(
         target="y", features="x", quantile_model=GIVEN, lambda_mu=0, lambda_sigma=0, n_clusters=5, min_neighbours=1
@@ -94,7 +94,7 @@ def test_on_a_large_table_steps_round_up_by_at_most_a_two_thousandth_of_the_rank
         rows = rows.iloc[np.minimum(np.arange(240_000), 200_000 + np.arange(240_000) % 30)]
     estimator = CQR(target="y", quantile_model=GIVEN, n_clusters=8)
     model = estimator.fit(rows)
-    assert len(model.localisations[0].counts[0][0].score) < 25_000
+    assert len(model.state.localisations[0].counts[0][0].score) < 25_000
     scores, cluster = oracles.cqr_scores(rows), model.explain(rows)["local_cluster"].to_numpy()
     ordered = np.sort(scores)
     assert model.q_hat == oracles.threshold(scores, 0.1)
@@ -103,8 +103,7 @@ def test_on_a_large_table_steps_round_up_by_at_most_a_two_thousandth_of_the_rank
             true = oracles.threshold(scores[~np.isin(cluster, row["cluster_order"][:step])], 0.1)
             found = (width - abs(row["hi"] - row["lo"])) / 2
             assert 0 <= np.searchsorted(ordered, found + 1e-9) - np.searchsorted(ordered, true + 1e-9) <= 120
-    if not repeats:
-        assert pack(estimator.fit(as_spark(rows[::-1]).repartition(3)).localisations) == pack(model.localisations)
+    assert pack(estimator.fit(as_spark(rows[::-1]).repartition(3)).state) == pack(model.state)
 
 
 def test_very_many_groups_stay_within_the_budget():
@@ -114,9 +113,9 @@ def test_very_many_groups_stay_within_the_budget():
         assert 0 < entries.sum() <= 1_010_000 and (plan.step[plan.clustered] <= sizes.sum() / 2000).all()
 
 
-def test_groups_without_counts_of_their_own_are_explained_honestly(spark, monkeypatch):
-    monkeypatch.setattr("cqr_spark.spark.score_counts._ENTRIES", 12_000)
-    monkeypatch.setattr("cqr_spark.spark.score_counts._ENTRIES_EACH", 12_000)
+def test_groups_without_counts_of_their_own_are_explained_honestly(monkeypatch):
+    monkeypatch.setattr("cqr_spark.fitting.score_counts._ENTRIES", 12_000)
+    monkeypatch.setattr("cqr_spark.fitting.score_counts._ENTRIES_EACH", 12_000)
     rows = given_bands(24_000).assign(g=np.append(np.arange(23_950) % 100, [100] * 50))
     out = CQR(target="y", calibrate_by="g", quantile_model=GIVEN).fit(rows).explain(rows)
     unknown = out["reducible"].isna().groupby(out["g"]).mean()
@@ -143,7 +142,7 @@ def test_the_test_of_significance_matches_scipy():
     np.testing.assert_array_equal(unusual(*(values.astype(float) for values in (x, m, marked, n))), p < 0.01)
 
 
-def test_significant_is_rare_on_shuffled_scores_and_finds_a_planted_region(spark):
+def test_significant_is_rare_on_shuffled_scores_and_finds_a_planted_region():
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.uniform(size=(4000, 2)), columns=["a", "b"]).assign(lo=-1.0, hi=1.0)
     names = [f"y{i}" for i in range(24)]
@@ -157,7 +156,7 @@ def test_significant_is_rare_on_shuffled_scores_and_finds_a_planted_region(spark
     assert planted["y0_significant"].mean() > 0.9 and planted["y0_understated"].mean() > 1
 
 
-def test_spark_explains_as_pandas_does_with_the_bounds_of_transform(rich_model):
+def test_spark_explains_as_pandas_does_with_the_bounds_of_transform(spark, rich_model):
     new, which = houses(200, seed=6), {"target": "price", "alpha": 0.05, "trace": True}
     out = rich_model.explain(new, **which)
     pd.testing.assert_frame_equal(collect(rich_model.explain(as_spark(new), **which)), out)
@@ -167,7 +166,7 @@ def test_spark_explains_as_pandas_does_with_the_bounds_of_transform(rich_model):
         rich_model.explain(new)
 
 
-def test_each_cluster_has_a_true_profile(spark):
+def test_each_cluster_has_a_true_profile():
     rows = given_bands(2000)
     model = CQR(target="y", features="x", quantile_model=GIVEN, n_clusters=4).fit(rows)
     profile, out = model.clusters(), model.explain(rows)

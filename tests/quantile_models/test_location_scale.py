@@ -2,18 +2,18 @@ import numpy as np
 import pytest
 from scipy.stats import norm
 
-from cqr_spark.blobs import pack
-from cqr_spark.quantile_models.location_scale_training import make_folds
+from cqr_spark import LocationScale
+from cqr_spark.cli.toy import toy_noise, toy_table
+from cqr_spark.quantile_models.choice import chosen
+from cqr_spark.quantile_models.location_scale.training import make_folds
 from cqr_spark.quantile_models.training import Training
-from cqr_spark.toy import toy_noise, toy_table
+from cqr_spark.runtime.blobs import pack
 from tests.oracles import winkler
 
 
 def fit(x, y, threads=2, **spec):
-    spec = {"kind": "location_scale", "folds": 3} | spec
-    return Training(spec, ["y"], np.atleast_2d(x), y[None], np.arange(len(y), dtype=float), [], [0.05, 0.95], 0).fit(
-        0, threads
-    )
+    rows = Training(["y"], np.atleast_2d(x), y[None], np.arange(len(y), dtype=float), [], [0.05, 0.95], 0)
+    return LocationScale(**{"folds": 3} | spec).fit_band(rows, 0, threads)
 
 
 def edges(model, x):
@@ -49,15 +49,30 @@ def test_a_rare_group_that_is_truly_large_is_not_flattened():
 def test_a_small_spread_around_a_large_value_survives_float32(kind):
     x = np.linspace(0, 1, 600)
     y = 1e12 + 10 * x + np.random.default_rng(0).normal(0, 0.2, 600)
-    lo, hi = edges(Training({"kind": kind}, ["y"], x[None], y[None], x % 0.01, [], [0.05, 0.95], 0).fit(0, 1), x)
+    lo, hi = edges(chosen(kind).fit_band(Training(["y"], x[None], y[None], x % 0.01, [], [0.05, 0.95], 0), 0, 1), x)
     assert np.mean(hi - lo) < 2 and np.mean((lo <= y) & (y <= hi)) > 0.75
 
 
-@pytest.mark.parametrize("y", [np.zeros(60), np.full(60, 7.5), np.arange(60) // 59 * 3.0, np.arange(10.0)])
-@pytest.mark.parametrize("x", [np.arange(60.0), np.ones(60), np.full(60, np.nan), np.full(60, np.inf)])
-def test_degenerate_tables_give_a_band_within_the_targets(x, y):
-    band = fit(x[: len(y)], y, folds=None).predict(x[None], {})
-    assert ((y.min() <= band) & (band <= y.max())).all()
+@pytest.mark.parametrize("y", [np.zeros(60), np.full(60, 7.5), np.arange(60) // 59 * 3.0, np.arange(60.0) * 37 % 60])
+@pytest.mark.parametrize("x", [np.ones(60), np.full(60, np.nan), np.full(60, np.inf)])
+def test_a_feature_that_says_nothing_gives_about_the_targets_own_quantiles(x, y, monkeypatch):
+    monkeypatch.setattr("cqr_spark.quantile_models.location_scale.warp.Warp.back", unclipped)
+    band = fit(x, y, folds=None).predict(x[None], {})[:, 0]
+    assert np.ptp(band, axis=0).tolist() == [0, 0, 0]
+    assert band[0].tolist() == pytest.approx(np.quantile(y, [0.05, 0.5, 0.95]), abs=0.4 * y.std() + 1e-6)
+
+
+def unclipped(warp, t):
+    """`Warp.back` keeps any band within the targets' range, so with it a wild one would pass."""
+    y = t * warp.spread + warp.mean
+    return np.sinh(y) * warp.bend + warp.origin if warp.bend else y
+
+
+@pytest.mark.parametrize("value", [0.0, 7.5])
+def test_a_constant_target_gives_a_band_of_no_width(value, monkeypatch):
+    monkeypatch.setattr("cqr_spark.quantile_models.location_scale.warp.Warp.back", unclipped)
+    x = np.arange(60.0)
+    np.testing.assert_allclose(fit(x, np.full(60, value), folds=None).predict(x[None], {}), value, atol=1e-6)
 
 
 def test_many_features_are_screened_down_to_those_that_matter():

@@ -13,7 +13,7 @@ HOSTILE = "<script>document.title='run'</script>$\\frac{$"
 
 
 @pytest.fixture(scope="module")
-def evaluation(spark):
+def evaluation():
     rows = houses(1600).replace({"town": {"Aue": HOSTILE + "!"}}).rename(columns={"area": HOSTILE, "price": "<b>y</b>"})
     return (
         CQR(target="<b>y</b>", calibrate_by="town", quantile_model=QUICK)

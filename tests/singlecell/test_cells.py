@@ -8,11 +8,11 @@ import pytest
 from pyspark.ml.linalg import Vectors
 from scipy import io, sparse
 
-from cqr_spark import CQRError
+from cqr_spark import CQRError, Model
 from cqr_spark.cli.main import main
+from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.singlecell import CellCQR, CellModel, read_cells
 from cqr_spark.singlecell.targets import find_targets
-from cqr_spark.spark.exchange import collect
 from tests.tables_for_tests import GENES, PROTEINS, QUICK, cells, written
 
 pytestmark = pytest.mark.filterwarnings("ignore:Variable names are not unique")
@@ -137,7 +137,7 @@ def test_in_a_file_of_proteins_alone_each_is_predicted_from_the_others(spark):
     data = cells(400)
     data.var["feature_types"] = "ADT"
     del data.obsm["protein_expression"]
-    assert set(CellCQR(target="G0", quantile_model=QUICK).fit(data).features.expression.genes) == set(GENES) - {"G0"}
+    assert set(CellCQR(target="G0", quantile_model=QUICK).fit(data).preparation.expression.genes) == set(GENES) - {"G0"}
     with pytest.raises(CQRError, match="write 'G0' alone"):
         CellCQR(target="protein:G0").fit(data)
 
@@ -165,9 +165,21 @@ def test_the_command_writes_a_copy_with_results_in_the_inputs_order(spark, tmp_p
     out = anndata.read_h5ad("out.h5ad")
     assert (tmp_path / "rna.h5ad").read_bytes() == before and (out.X != data.X).nnz == 0
     results = out.obsm["cqr"]
+    assert results["CD8a_upper"].tolist() == collect(CellModel.load("m").transform("rna.h5ad"))["CD8a_upper"].tolist()
+    main(
+        [
+            "predict",
+            "--model",
+            "m",
+            "--input",
+            written(fresh := cells(2000, seed=1), "fresh.h5ad"),
+            "--output",
+            "f.h5ad",
+        ]
+    )
+    unseen, truth = anndata.read_h5ad("f.h5ad").obsm["cqr"], fresh.obsm["protein_expression"]["CD8a"]
     assert (
-        proteins["CD8a"].between(results["CD8a_lower"], results["CD8a_upper"]).mean() > 0.85
-        and "CD8a_reducible" in results
+        0.86 < truth.between(unseen["CD8a_lower"], unseen["CD8a_upper"]).mean() < 0.97 and "CD8a_reducible" in results
     )
 
     written(anndata.AnnData(proteins[:150] * 3.0), "few.h5ad")
@@ -189,3 +201,12 @@ def test_an_h5ad_is_built_elsewhere_and_copied_whole(fitted, tmp_path, monkeypat
     fitted.annotate(cells(10), (tmp_path / "out.h5ad").as_uri())
     assert opened and not [name for name in opened if str(tmp_path) in name]
     assert len(anndata.read_h5ad(tmp_path / "out.h5ad").obsm["cqr"]) == 10
+
+
+def test_monitor_alarms_at_another_mix_of_cells_and_at_shifted_proteins(fitted):
+    data = cells(seed=3)
+    steady = fitted.monitor(data)
+    assert steady.labelled and not steady.drifted and isinstance(fitted, Model) and len(fitted.thresholds) == 8
+    data.obsm["protein_expression"] *= 3
+    alarms = fitted.monitor(data[data.obs["cell_type"] == "T"].copy()).alarms
+    assert "cluster shift" in set(alarms["check"]) and set(alarms.query("check == 'coverage'")["target"]) == {"CD4"}

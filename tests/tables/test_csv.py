@@ -7,8 +7,8 @@ import pytest
 
 from cqr_spark import CQRError
 from cqr_spark.cli.inputs import wanted_by
-from cqr_spark.spark.exchange import collect
-from cqr_spark.spark.inputs import as_spark
+from cqr_spark.engines.spark.exchange import collect
+from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.tables.reading import read_table
 from cqr_spark.tables.settings import CsvSettings
 from cqr_spark.tables.writing import write_table
@@ -101,7 +101,21 @@ ROOMS = "3,bright\n" * 300
         ('a,b\n1,"open\n' + MANY, r"quote", None),
         ("", "is empty", None),
         ("a,b\n" + ROOMS + '1,"Rose Cottage\n' + ROOMS + '2,"airy"\n' + ROOMS, r"quote that is not closed", None),
-        ("b,a\n" + '"Rose,1\n' + "x,2\n" * 5 + 'a 12",3\n' + "x,2\n" * 9, r"stray quote, which joins 7 rows", None),
+        (
+            "b,a\n" + '"Rose,1\n' + "x,2\n" * 5 + 'a 12",3\n' + "x,2\n" * 9,
+            r"quote that joins what look like 7 rows",
+            {"multiline": True},
+        ),
+        ('a,b,c\n"Rose, Kent,x,1\n' + " \ny,x,2\ny,x,3\n" * 9 + 'pipe 5",x,3\n', r"quote that joins", None),
+        ("a,b,c\n" + "y,x,2\n" * 9 + 'y,",2\n' * 2, r"quote that joins what look like 2 rows", None),
+        (
+            "t,b\n" + "".join(f"r{i},{i}.5\n" for i in range(30)) + "Overall,450\n",
+            r"row marked 'Overall'",
+            {"drop_total": True},
+        ),
+        ("t,b\n" + "".join(f"r{i},{i}.5\n" for i in range(30)) + ",450\n", r"row marked ''", {"drop_total": True}),
+        ("t,b\nx,1\nTotal sales 2024,7\n", r"row marked 'Total sales 2024'", {"drop_total": True}),
+        ("a,b\n" + "1,<0.5\n1,<0.5\n1,0.7\n" * 9, r"should hold numbers, and has '<0.5'", None),
         ("a,b\n" + MANY + "Total,450\n", r"row marked 'Total'.*drop_total", {"drop_total": True}),
         ("t,b\n" + "x,1\n" * 9 + "GRAND TOTAL:,9\nSource: ours,\n", r"'GRAND TOTAL:'", {"drop_total": False}),
         (
@@ -164,11 +178,21 @@ def test_a_rare_leading_zero_is_a_number_and_codes_stay_text(spark, tmp_path):
 
 def test_a_total_is_left_out_when_asked_and_a_category_of_that_name_stays(spark, tmp_path):
     assert read(spark, tmp_path, "a,b\n" + MANY + "Total,450\n", drop_total=True)["a"].tolist() == [*range(30)]
+    assert len(read(spark, tmp_path, "a,b\nGood,1\nPoor,2\nAverage,3\nGood,1\n", drop_total=True)) == 4
     assert len(read(spark, tmp_path, "brand,b\n" + "Aral,1\nTotal,2\n" * 5)) == 10
 
 
 @pytest.mark.parametrize(
-    "values", [["$900K", "$1.1M"], ["500 g", "1.1 kg"], ["950", "1.2K"], ["3 mW", "2 MW"], ["$5", "€5"]]
+    "values",
+    [
+        ["$900K", "$1.1M"],
+        ["500 g", "1.1 kg"],
+        ["950", "1.2K"],
+        ["3 mW", "2 MW"],
+        ["$5", "€5"],
+        ["1 Mb", "2 MB"],
+        ["$5", "Free"],
+    ],
 )
 def test_a_column_of_two_units_is_refused(spark, tmp_path, values):
     with pytest.raises(CQRError, match="whose unit is not that of other values"):
@@ -201,6 +225,9 @@ DAY = datetime.date(2024, 2, 1)
         ("1,2\n3,4\n", {"header": False}, "5,6\n7,8\n", 6),
         ("x,y\na,b\n1,2\n", {"skip_rows": 1}, "x,y\na,b\n3,4\n", 4),
         ("x,y\na,b\n1,2\n", {"skip_rows": 1}, "a,b\n3,4\n5,6\n", 4),
+        ("x\n1,2\n3,4\n", {"header": False, "skip_rows": 1}, "5,6\n7,8\n9,9\n", "seems to have no header"),
+        ("a,b\n" + MANY + "Sum,450\n", {"drop_total": True}, "b,a\n" + MANY + "435,Sum\n", 0.5),
+        ("a,b\n" + MANY + "Sum,450\n", {"drop_total": True}, "a,b\nAral,1\nTotal,2\n", "row marked 'Total'"),
         ("a,b\n1,2 kg\n", {"drop_units": "b"}, "a,b\n1,500 g\n", "whose unit is not"),
     ],
 )

@@ -4,7 +4,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from cqr_spark import CQRError
-from cqr_spark.spark.exchange import collect
+from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.tables.reading import read_table
 from cqr_spark.tables.writing import check_output
 
@@ -34,6 +34,14 @@ def test_times_in_different_units_are_refused(spark, tmp_path, units):
         read_table(spark, str(tmp_path))
 
 
+def test_a_linked_folder_is_read_too(spark, tmp_path):
+    for folder in ("in/jan", "elsewhere"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "a.csv").write_text("a,b\n1,2\n")
+    (tmp_path / "in/feb").symlink_to(tmp_path / "elsewhere")
+    assert read_table(spark, str(tmp_path / "in")).count() == 2
+
+
 def test_a_file_among_csv_files_is_not_passed_over(spark, tmp_path):
     for name in ("a.csv", "b.csv.1"):
         (tmp_path / name).write_text("a,b\n1,2\n")
@@ -42,9 +50,9 @@ def test_a_file_among_csv_files_is_not_passed_over(spark, tmp_path):
     assert read_table(spark, f"{tmp_path}/*.csv").count() == 1
 
 
-@pytest.mark.parametrize("name", ["_archive/old.csv", ".git/HEAD", "kept/part-0.parquet"])
+@pytest.mark.parametrize("name", ["_archive/old.csv", ".git/HEAD", "kept/part-0.parquet", "part-1 draft.docx"])
 def test_overwriting_spares_a_folder_with_hidden_files_of_the_users(spark, tmp_path, name):
-    (tmp_path / name).parent.mkdir()
+    (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text("keep")
     with pytest.raises(CQRError, match="no part of an output"):
         check_output(spark, str(tmp_path), overwrite=True)

@@ -1,0 +1,52 @@
+"""Polars and Arrow tables as pandas frames, and results back in the kind of table that was given."""
+
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from cqr_spark.errors import CQRError
+
+
+def is_frame(data: Any) -> bool:
+    """Whether this is a table that `as_pandas` takes."""
+    return isinstance(data, pd.DataFrame | pa.Table | pa.RecordBatch) or _is_polars(data)
+
+
+def as_pandas(data: Any) -> pd.DataFrame:
+    if not is_frame(data):
+        raise CQRError(
+            f"Expected a Spark, pandas, Polars or Arrow table, and got {type(data).__name__}. "
+            "For arrays, use cqr_spark.sklearn.CQRRegressor."
+        )
+    if isinstance(data, pd.DataFrame):
+        return data
+    table = data.lazy().collect().to_arrow() if _is_polars(data) else data
+    # As floats, whole numbers would lose digits, and be spelt with a point as categories.
+    return table.to_pandas(integer_object_nulls=True, ignore_metadata=True)
+
+
+def like(data: Any, frame: pd.DataFrame) -> Any:
+    """Return a pandas frame as the kind of table that `data` is."""
+    if isinstance(data, pd.DataFrame):
+        return frame
+    table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    if _is_polars(data):
+        import polars
+
+        return polars.from_arrow(table)
+    return table
+
+
+def beside(data: Any, new: pd.DataFrame) -> Any:
+    """Return the columns of `data`, untouched, and then those of `new`."""
+    if isinstance(data, pd.DataFrame):
+        return pd.concat([data, new], axis=1)
+    added = like(data, new)
+    if _is_polars(data):
+        return data.with_columns(added.get_columns())
+    return pa.table([*data.columns, *added.columns], names=[*data.schema.names, *added.schema.names])
+
+
+def _is_polars(data: Any) -> bool:
+    return type(data).__module__.startswith("polars.") and hasattr(data, "lazy")

@@ -1,0 +1,248 @@
+"""`engines.protocol.Table` on a pandas frame. Its values are NumPy arrays."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from copy import copy
+from functools import reduce
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.engines.pandas.columns import convert, decoded, kind_of, refuse_mixed
+from cqr_spark.engines.pandas.frames import as_pandas, beside
+from cqr_spark.engines.pandas.hashing import xxhash64
+from cqr_spark.engines.pandas.totals import add_up, numbered
+from cqr_spark.engines.protocol import CHANGING_TABLE, How, Ops, Sampled, Value, packing
+from cqr_spark.errors import CQRError
+from cqr_spark.localise.explanation import Lists
+from cqr_spark.schema.columns import Column, Header, Inputs, Text, missing_places, take
+from cqr_spark.scoring.tasks import Summary, Task
+
+_BATCH = 16_384
+
+
+class _Ops:
+    minimum, maximum, finite = np.minimum, np.maximum, np.isfinite
+
+    def __init__(self, rows: int) -> None:
+        self._rows = rows
+
+    def constant(self, value: float) -> Value:
+        return np.full(self._rows, value)
+
+    def present(self, value: Value) -> Value:
+        return ~np.isnan(value)
+
+    def when(self, condition: Value, value: Value) -> Value:
+        return np.where(condition, value, np.nan)
+
+    def first(self, values: Sequence[Value]) -> Value:
+        return reduce(lambda found, value: np.where(np.isnan(found), value, found), values)
+
+    def count(self, conditions: Sequence[Value]) -> Value:
+        return sum(conditions, np.zeros(self._rows, np.int64))
+
+    def filled(self, text: Value, filler: str) -> Value:
+        return np.where(pd.isna(text), np.array(filler, object), text)
+
+    def length(self, value: Value, kind: str) -> Value:
+        return np.fromiter((np.nan if one is None else len(one) for one in value), float, len(value))
+
+    def digest(self, *values: Value) -> Value:
+        return xxhash64(self._rows, values)
+
+    def uniform(self, seed: int, purpose: str, *values: Value) -> Value:
+        return (self.digest(f"{purpose} {seed}", *values).view(np.uint64) >> np.uint64(11)) / 2.0**53
+
+
+class PandasTable:
+    """Some rows of a frame, which is never copied or changed, and columns that verbs have added."""
+
+    def __init__(self, data: Any, time_zone: str) -> None:
+        self._given, self.time_zone = data, time_zone
+        self.frame = frame = as_pandas(data)
+        dtypes = [(str(name), dtype) for name, dtype in frame.dtypes.items()]
+        self.header = Header(
+            [
+                (name, "number" if d.kind in "iufb" else kind_of(decoded(frame.iloc[:, i])))
+                for i, (name, d) in enumerate(dtypes)
+            ],
+            categories={name for name, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)},
+        )
+        self._places = {name: i for i, (name, _) in enumerate(dtypes)}
+        self._rows: np.ndarray | None = None
+        self._added: dict[str, np.ndarray] = {}
+        self._read: dict[Column, np.ndarray] = {}
+
+    @property
+    def ops(self) -> Ops:
+        return _Ops(self.count())
+
+    def count(self) -> int:
+        return len(self.frame if self._rows is None else self._rows)
+
+    def read(self, column: Column, role: str = "column") -> Value:
+        if column in self._read:
+            return self._read[column]
+        values = self._series(self.header.find(column.name, role))
+        # pandas gives a column of nothing but NaN a numeric type.
+        if column.kind != "number" and values.dtype.kind == "f" and values.isna().all():
+            values, held = pd.Series([None] * len(values), dtype=object), "null"
+        else:
+            held = self.header.kinds[self.header.bind(column, role)]
+        found = convert(values, held, column.kind, self.time_zone)
+        if column.kind != "number":  # Numbers are as quick to take again, and would double the memory.
+            self._read[column] = found
+        return found
+
+    def content(self, columns: Sequence[Column]) -> list[Value]:
+        for column in (column for column in columns if column.kind == "text"):
+            refuse_mixed(self._series(self.header.find(column.name)))
+        return [self.read(column) for part in packing(columns) for column in part]
+
+    def __getitem__(self, name: str) -> Value:
+        return self._added[name] if name in self._added else self._series(name).to_numpy()
+
+    def plus(self, **values: Value) -> Self:
+        other = copy(self)
+        other._added = self._added | values
+        return other
+
+    def only(self, values: dict[str, Value]) -> Self:
+        columns = {name: pd.Series(value, dtype=value.dtype, copy=False) for name, value in values.items()}
+        return type(self)(pd.DataFrame(columns, copy=False), self.time_zone)
+
+    def where(self, condition: Value) -> Self:
+        return self if condition.all() else self._taken(np.flatnonzero(condition))
+
+    def distinct(self) -> Self:
+        return self.where(~self.frame.duplicated().to_numpy())
+
+    def lookup(self, key: str, found: pd.DataFrame) -> Self:
+        places = pd.Index(found[key]).get_indexer(self[key])
+        more = {name: found[name].to_numpy()[places[places >= 0]] for name in found if name != key}
+        return self.where(places >= 0).plus(**more)
+
+    def copy_numbers(self, digest: Value, content: list[Value]) -> Value:
+        # Rows that share a digest differ at most in which values are missing, and Spark sorts those first.
+        order = np.lexsort([*(~missing for missing in reversed(missing_places(content))), digest])
+        numbers = np.empty(len(order), np.int32)
+        numbers[order] = np.arange(len(order)) - np.searchsorted(digest[order], digest[order]) + 1
+        return numbers
+
+    def totals(
+        self,
+        totals: dict[str, tuple[How, Value]],
+        by: dict[str, Value] | None = None,
+        *,
+        slices: Sequence[Value] = (),
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        if not len(slices):
+            return add_up(totals, by or {}, self.count())[:most]
+        parts = [
+            add_up(totals, (by or {}) | {"value": key}, self.count()).assign(slice=i) for i, key in enumerate(slices)
+        ]
+        for part in parts:
+            part["value"] = [None if pd.isna(v) else v if isinstance(v, str) else str(int(v)) for v in part["value"]]
+        return pd.concat(parts, ignore_index=True)[:most]
+
+    def order_statistics(
+        self,
+        values: list[Value],
+        wanted: pd.DataFrame,
+        members: pd.DataFrame | None = None,
+        sample: Sampled | None = None,
+    ) -> np.ndarray:
+        found = np.empty(len(wanted))
+        for of, own in wanted.reset_index(drop=True).groupby("of"):
+            value, cell = values[of], np.full(self.count(), own.index[0])
+            if members is not None:
+                cells = members[members["of"] == of].set_index("group")["cell"]
+                cell = np.append(cells.to_numpy(), -1)[cells.index.get_indexer(self["group"])]
+            counted = ~np.isnan(value) & (cell >= 0)
+            value, cell = value[counted], cell[counted]
+            if not np.array_equal(np.bincount(cell, minlength=len(wanted))[own.index], own["n"]):
+                raise CQRError(CHANGING_TABLE)
+            ordered = np.sort(value) if members is None else value[np.lexsort([value, cell])]
+            found[own.index] = ordered[own["n"].cumsum() - own["n"] + own["k"] - 1]
+        return found + 0.0
+
+    def fetch(self, columns: Sequence[Column], **values: Value) -> tuple[Inputs, pd.DataFrame]:
+        return self._inputs(columns), pd.DataFrame(values, index=pd.RangeIndex(self.count()))
+
+    def fetch_distinct(self, columns: Sequence[Column], **values: Value) -> tuple[Inputs, pd.DataFrame]:
+        content = [self.read(column) for column in columns]
+        number, examples = numbered(
+            [self.ops.digest(*content), *missing_places(content), *values.values()], self.count()
+        )
+        inputs, rows = self.fetch(columns, **values)
+        return take(inputs, examples), rows.iloc[examples].reset_index(drop=True).assign(copies=np.bincount(number))
+
+    def first_by(self, order: Value, count: int, columns: Sequence[Column]) -> pd.DataFrame:
+        first = self._taken(np.argsort(order, kind="stable")[:count])
+        found = {
+            c.name: first.read(c) if c.kind in ("number", "array") else first._series(self.header.find(c.name)).array
+            for c in columns
+        }
+        return pd.DataFrame(found)
+
+    def map(self, task: Task, **keep: Value) -> Self:
+        parts = []
+        for batch in self.plus(**keep)._batches():
+            out = task(batch._inputs(task.columns), batch.count())
+            rows = out.pop("row", slice(None))
+            parts.append(out | {name: batch[name][rows] for name in keep})
+        return self.only({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+
+    def summarise(self, task: Summary) -> Self:
+        found = task((batch._inputs(task.columns), batch.count()) for batch in self._batches())
+        return type(self)(found, self.time_zone)
+
+    def with_results(self, task: Task, required: list[Column], prefix: str) -> Any:
+        self.header.refuse_taken(prefix + name for name in task.fields)
+        for column in required:
+            self.header.find(column.name)
+        parts = [task(batch._inputs(task.columns), batch.count()) for batch in self._batches()]
+        found = {prefix + name: np.concatenate([_as_array(part[name]) for part in parts]) for name in task.fields}
+        return beside(self._given, pd.DataFrame(found, index=self.frame.index))
+
+    def kept(self) -> AbstractContextManager[Self]:
+        return nullcontext(self)
+
+    def for_each(self, count: int, work: Callable[[Any, int, int], Any], state: Any, megabytes: float) -> list[Any]:
+        return [work(state, i, os.cpu_count() or 1) for i in range(count)]
+
+    def plain_errors(self) -> AbstractContextManager[None]:
+        return np.errstate(invalid="ignore")  # As in Spark, arithmetic on what is missing or infinite is silent.
+
+    def _series(self, name: str) -> pd.Series:
+        values = self.frame[self.frame.columns[self._places[name]]]
+        return decoded(values if self._rows is None else values.iloc[self._rows])
+
+    def _inputs(self, columns: Sequence[Column]) -> Inputs:
+        inputs: dict[Column, Any] = {column: self.read(column) for column in columns}
+        for column in (column for column in columns if column.kind == "text"):
+            inputs[column] = Text(pd.Series(inputs[column], dtype=object), self.header.is_typed(column))
+        return inputs
+
+    def _taken(self, rows: np.ndarray) -> Self:
+        other = copy(self)
+        other._rows = rows if self._rows is None else self._rows[rows]
+        other._added = {name: values[rows] for name, values in self._added.items()}
+        other._read = {column: values[rows] for column, values in self._read.items()}
+        return other
+
+    def _batches(self) -> Iterator[Self]:
+        if self.count() <= _BATCH:
+            yield self
+        else:
+            yield from (
+                self._taken(np.arange(at, min(at + _BATCH, self.count()))) for at in range(0, self.count(), _BATCH)
+            )
+
+
+def _as_array(values: Any) -> np.ndarray:
+    return values.as_arrow().to_numpy(zero_copy_only=False) if isinstance(values, Lists) else values

@@ -1,0 +1,171 @@
+"""What an engine must offer. Nothing here decides anything: `fitting` does, the same way for both engines."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol, Self
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.schema.columns import Column, Header, Inputs
+from cqr_spark.scoring.tasks import Summary, Task
+
+Value = Any
+"""One value for each row of the table that gave it: a NumPy array, or a Spark column. Arithmetic and comparisons work
+on both. A value that is missing is NaN or None in one and null in the other, and no comparison with it is true."""
+How = Literal["rows", "count", "true", "sum", "mean", "min", "max", "distinct", "about distinct", "median", "deciles"]
+"""Ways to add up a value. `rows` needs none, `true` counts a condition, and the rest pass over what is missing.
+`median` and `deciles` are values of rank ``ceil(share * n)``, which Spark finds within 0.01% of the ranks."""
+DECILES = [i / 10 for i in range(1, 10)]
+CHANGING_TABLE = (
+    "The table gave different rows on two passes. Is it being written to, or does it use limit() or random numbers "
+    "without a seed? Save it first, and use the saved copy."
+)
+_PACK_ABOVE = 64
+
+
+class Ops(Protocol):
+    """The functions of values that Python has no operator for."""
+
+    def constant(self, value: float) -> Value: ...
+
+    def minimum(self, one: Value, other: Value) -> Value: ...
+
+    def maximum(self, one: Value, other: Value) -> Value: ...
+
+    def finite(self, value: Value) -> Value:
+        """Whether a number is neither missing nor infinite."""
+
+    def present(self, value: Value) -> Value:
+        """Whether a number is not missing."""
+
+    def when(self, condition: Value, value: Value) -> Value:
+        """A number where the condition holds, and missing elsewhere."""
+
+    def first(self, values: Sequence[Value]) -> Value:
+        """The first of some numbers that is not missing."""
+
+    def count(self, conditions: Sequence[Value]) -> Value:
+        """How many of the conditions hold."""
+
+    def filled(self, text: Value, filler: str) -> Value:
+        """Text, with `filler` where it is missing."""
+
+    def length(self, value: Value, kind: str) -> Value:
+        """The characters of a `text`, or the items of an `array`."""
+
+    def digest(self, *values: Value) -> Value:
+        """Spark's ``xxhash64`` of the values, in turn. Those that are missing are passed over."""
+
+    def uniform(self, seed: int, purpose: str, *values: Value) -> Value:
+        """A number in [0, 1) that depends on nothing but the arguments."""
+
+
+class Table(Protocol):
+    """Rows, held by one engine. A table never changes: each verb gives a new one."""
+
+    time_zone: str
+
+    @property
+    def header(self) -> Header: ...
+
+    @property
+    def ops(self) -> Ops: ...
+
+    def read(self, column: Column, role: str = "column") -> Value:
+        """Read one of the user's columns in the way that a model needs it. `role` names it in an error."""
+
+    def content(self, columns: Sequence[Column]) -> list[Value]:
+        """Read columns for `digest` and `uniform`, in the order of `packing`."""
+
+    def __getitem__(self, name: str) -> Value:
+        """Return a column that a verb has added."""
+
+    def plus(self, **values: Value) -> Self:
+        """Add columns."""
+
+    def only(self, values: dict[str, Value]) -> Self:
+        """Make a table of these columns alone."""
+
+    def where(self, condition: Value) -> Self: ...
+
+    def distinct(self) -> Self:
+        """Keep one of each different row, in a table that `only` made."""
+
+    def lookup(self, key: str, found: pd.DataFrame) -> Self:
+        """Add the columns of the row of `found` whose whole number `key` is the row's own. Other rows go."""
+
+    def copy_numbers(self, digest: Value, content: list[Value]) -> Value:
+        """Number the rows that share a digest from 1, in the order of their content."""
+
+    def count(self) -> int: ...
+
+    def totals(
+        self,
+        totals: dict[str, tuple[How, Value]],
+        by: dict[str, Value] | None = None,
+        *,
+        slices: Sequence[Value] = (),
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        """Add up by key: one row for each combination of `by`, in no order, and at most `most` of them.
+
+        With `slices`, that is done for each in turn as one more key. `slice` numbers it, and `value` is its text.
+        """
+
+    def order_statistics(
+        self,
+        values: list[Value],
+        wanted: pd.DataFrame,
+        members: pd.DataFrame | None = None,
+        sample: "Sampled | None" = None,
+    ) -> np.ndarray:
+        """For each row of `wanted` (``of, n, k``), find exactly the k-th smallest of the n that ``values[of]`` has.
+
+        With `members` (``of, group, cell``), row `cell` of `wanted` is over those values of the column `group`.
+        """
+
+    def fetch(self, columns: Sequence[Column], **values: Value) -> tuple[Inputs, pd.DataFrame]:
+        """Bring every row into this process, in no order."""
+
+    def fetch_distinct(self, columns: Sequence[Column], **values: Value) -> tuple[Inputs, pd.DataFrame]:
+        """`fetch` each different row once, with the number of its `copies`."""
+
+    def first_by(self, order: Value, count: int, columns: Sequence[Column]) -> pd.DataFrame:
+        """Return the first rows as a pandas frame that a model can score."""
+
+    def map(self, task: Task, **keep: Value) -> Self:
+        """Run a task on each batch, and keep only its fields and `keep`."""
+
+    def summarise(self, task: Summary) -> Self:
+        """Run a task over all the batches of each part of the table, and keep the rows that it gives."""
+
+    def with_results(self, task: Task, required: list[Column], prefix: str) -> Any:
+        """Return the user's frame with a task's fields added."""
+
+    def kept(self) -> AbstractContextManager[Self]:
+        """Compute the table once for all its uses in a block."""
+
+    def for_each(self, count: int, work: Callable[[Any, int, int], Any], state: Any, megabytes: float) -> list[Any]:
+        """Return ``work(state, i, threads)`` for each i below `count`, side by side where that pays."""
+
+    def plain_errors(self) -> AbstractContextManager[None]:
+        """Within a block, raise a task's `CQRError` as itself."""
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A table whose rows each have a `draw` in [0, 1), and those of its rows whose draw is below `rate`."""
+
+    table: Table
+    sample: Table
+    rate: float
+
+
+def packing(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:
+    """Divide columns into those that cross to Python singly, and very many numbers that cross as one array."""
+    numbers = [column for column in columns if column.kind in ("number", "time")]
+    if len(numbers) <= _PACK_ABOVE:
+        return list(columns), []
+    return [column for column in columns if column.kind in ("text", "array")], numbers

@@ -1,0 +1,116 @@
+"""Running a task on Spark, as one pandas UDF."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyspark.sql import Column as SparkColumn
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from cqr_spark.engines.spark.columns import SparkColumns
+from cqr_spark.engines.spark.exchange import Parcel
+from cqr_spark.localise.explanation import Lists
+from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.tasks import Summary, Task
+
+_RESULT = "cqr_spark result"
+_Run = Callable[[Sequence[pd.Series]], list[Any]]
+
+
+def ddl(fields: dict[str, str]) -> str:
+    """A schema from names of our own. Users' names never go into one."""
+    return ", ".join(f"`{name}` {kind}" for name, kind in fields.items())
+
+
+def add_fields(table: SparkColumns, task: Task, required: list[Column], prefix: str) -> DataFrame:
+    """The table with the task's fields added. Columns that the task does not read never leave the JVM."""
+    names = [prefix + name for name in task.fields]
+    table.header.refuse_taken(names)
+    for column in required:
+        table.header.bind(column)
+    expressions, receive = table.send(task.columns)
+    parcel, kinds = Parcel(table.spark, task), [kind.rstrip("]").partition("[")[::2] for kind in task.fields.values()]
+
+    def run(series: Sequence[pd.Series]) -> list[Any]:
+        return list(parcel.open()(receive(series), len(series[0])).values())
+
+    has_lists = any(most for _, most in kinds)
+    udf, results = (_arrow_udf if has_lists and hasattr(F, "arrow_udf") else _pandas_udf)(run, kinds)
+    # Unless it is marked so, a filter on a result would run the UDF twice.
+    scored = table.frame.select("*", udf.asNondeterministic()(*expressions).alias(_RESULT))
+    return scored.select("*", *(F.expr(result).alias(name) for result, name in zip(results, names))).drop(_RESULT)
+
+
+def _pandas_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]]:
+    """pyspark converts a list item by item, in Python. So each item crosses as a column, and the JVM joins them."""
+    flat: dict[str, str] = {}
+    results = []
+    for i, (kind, most) in enumerate(kinds):
+        items = [f"f{i}_{place}" for place in range(int(most or 0))]
+        flat |= {f"f{i}": "int" if most else kind} | dict.fromkeys(items, kind)
+        own, joined = f"`{_RESULT}`.f{i}", ", ".join(f"`{_RESULT}`.{item}" for item in items)
+        results.append(f"slice(array({joined}), 1, {own})" if most else own)
+
+    def score(*series: pd.Series) -> pd.DataFrame:
+        columns: list[Any] = []
+        for values, (_, most) in zip(run(series), kinds):
+            columns += _flattened(values, int(most)) if most else [values]
+        return pd.DataFrame(dict(zip(flat, columns)), copy=False)
+
+    return F.pandas_udf(score, ddl(flat)), results  # type: ignore[call-overload]
+
+
+def _arrow_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]]:
+    """From Spark 4.1, lists can cross as they are."""
+    fields = {f"f{i}": f"array<{kind}>" if most else kind for i, (kind, most) in enumerate(kinds)}
+    names = list(fields)
+
+    def score(*arrays: pa.Array) -> pa.Array:
+        out = run([array.to_pandas() for array in arrays])
+        columns = [one.as_arrow() if isinstance(one, Lists) else pa.array(one, from_pandas=True) for one in out]
+        return pa.StructArray.from_arrays(columns, names)
+
+    return F.arrow_udf(score, ddl(fields)), [f"`{_RESULT}`.{name}" for name in names]  # type: ignore[call-overload]
+
+
+def map_batches(table: SparkColumns, task: Task, **keep: SparkColumn) -> DataFrame:
+    """Only the task's fields, and the `keep` columns. A task that changes the rows says which in a field `row`."""
+    expressions, receiver = table.send(task.columns)
+    narrow = table.select(expressions, **keep)
+    fields = {name: kind for name, kind in task.fields.items() if name != "row"}
+    fields |= {name: narrow.schema[name].dataType.simpleString() for name in keep}
+    parcel, names = Parcel(table.spark, task), list(keep)
+
+    def run(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+        for batch in batches:
+            out = parcel.open()(receiver.from_frame(batch), len(batch))
+            rows = out.pop("row", slice(None))
+            yield pd.DataFrame(out | {name: batch[name].to_numpy()[rows] for name in names}, copy=False)
+
+    return narrow.mapInPandas(run, ddl(fields))  # type: ignore[arg-type]
+
+
+def summarise_partitions(table: SparkColumns, task: Summary) -> DataFrame:
+    """The rows that a task gives for each partition."""
+    expressions, receiver = table.send(task.columns)
+    parcel, names = Parcel(table.spark, task), list(task.fields)
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        found = parcel.open()((receiver([_as_series(one) for one in batch.columns]), len(batch)) for batch in batches)
+        if len(found):
+            yield pa.RecordBatch.from_pandas(found[names], preserve_index=False)
+
+    return table.select(expressions).mapInArrow(run, ddl(task.fields))
+
+
+def _as_series(values: pa.Array) -> pd.Series:
+    return pd.Series(values.to_numpy(zero_copy_only=False), copy=False)
+
+
+def _flattened(lists: Lists, most: int) -> list[np.ndarray]:
+    items = np.zeros((most, len(lists.lengths)), lists.values.dtype)
+    items[: lists.values.shape[1]] = lists.values.T[:most]
+    return [lists.lengths.astype(np.int32), *items]

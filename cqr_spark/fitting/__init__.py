@@ -1,0 +1,1 @@
+"""Splitting, training, calibrating, evaluating and monitoring, each written once against `engines.protocol.Table`."""

@@ -1,0 +1,166 @@
+"""From a calibration table to thresholds, clusters and their score counts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.conformal.intervals import SLOTS, Rule, tidy
+from cqr_spark.conformal.ranks import conformal_rank
+from cqr_spark.conformal.thresholds import Thresholds, plan_thresholds
+from cqr_spark.engines.protocol import CHANGING_TABLE, Sampled, Table
+from cqr_spark.errors import CQRError
+from cqr_spark.fitting.labels import Census, Labels, take_census
+from cqr_spark.fitting.monitoring import cluster_sizes, miss_rates
+from cqr_spark.fitting.samples import DRAW, sample_rows, sampled
+from cqr_spark.fitting.score_counts import gather_counts, score_of
+from cqr_spark.localise.clusters import Clusters, learn_clusters
+from cqr_spark.localise.embedding import learn_embedding
+from cqr_spark.localise.localisation import matching_weights
+from cqr_spark.quantile_models.bands import complete
+from cqr_spark.scoring.scorer import Quantiles, Scorer
+from cqr_spark.scoring.state import State
+from cqr_spark.scoring.tasks import Place, band_names
+from cqr_spark.settings import RecalibrationSettings, Settings
+
+log = logging.getLogger("cqr_spark")
+
+
+def count_calibration_rows(table: Table, quantiles: Quantiles, s: Settings) -> tuple[Census, dict[str, Any]]:
+    """Check a table whose rows all calibrate. Also return the counts of those that lack a label, for the summary."""
+    for column in quantiles.required:
+        table.header.bind(column)
+    census = take_census(table, Labels.of(quantiles), s.calibrate_by, quantiles.rule)
+    return census, {"unlabelled_rows": census.report(Labels.of(quantiles), quantiles.rule, "table")}
+
+
+def calibrate(
+    table: Table, quantiles: Quantiles, census: Census, s: Settings, alphas: Any = None, match: Table | None = None
+) -> State:
+    """Find the thresholds, at ``alphas[target, level]`` if those differ from the rule's.
+
+    With `match`, clusters are weighted to the shares that they have in that table.
+    """
+    log.info(f"Calibrating on {census.labelled:,} rows")
+    rule = quantiles.rule
+    alphas = np.tile(rule.alphas, (len(quantiles.targets), 1)) if alphas is None else alphas
+    with _bands(table.where(Labels.of(quantiles).any(table)), quantiles, census, s) as (bands, clusters):
+        thresholds = _rank(bands, rule, plan_thresholds(rule, census.counts, alphas))
+        scorer = Scorer(quantiles, census.groups, thresholds, isinstance(s.target, list), isinstance(s.alpha, list))
+        localisations = gather_counts(bands, scorer, clusters, s)
+        if match is None:
+            return State(scorer, localisations)
+        wanted = cluster_sizes(match, scorer, clusters)
+        weights = [matching_weights(one.sizes, sizes) for one, sizes in zip(localisations, wanted)]
+        q = thresholds.q.copy()
+        for t, localisation in enumerate(localisations):
+            q[:, t] = replace(localisation, weights=weights[t]).weighted_thresholds(rule, alphas[t], q[:, t])
+        scorer = replace(scorer, thresholds=thresholds.with_pool_thresholds(q))
+        recounted = gather_counts(bands, scorer, clusters, s)
+        return State(scorer, [replace(one, weights=own) for one, own in zip(recounted, weights)])
+
+
+def recalibrate(
+    state: State, table: Table, s: Settings, how: RecalibrationSettings, match: Table | None
+) -> tuple[State, dict[str, Any]]:
+    """Calibrate the same bands on other rows. Also return counts of the rows that were used and left out."""
+    quantiles, adaptive, alphas = state.scorer.quantiles, None, None
+    census, summary = count_calibration_rows(table, quantiles, s)
+    if how.adaptive:  # Gibbs and Candès (2021), with a window of rows for a step.
+        wanted = np.tile(quantiles.rule.alphas, (len(quantiles.targets), 1))
+        before = wanted if state.adaptive_alphas is None else state.adaptive_alphas
+        adaptive = before + how.step_size * np.nan_to_num(wanted - miss_rates(table, state.scorer))
+        # The level may ask for more than any score can give. It then gets the largest.
+        least = np.ceil(1e6 * len(quantiles.rule.sides) / (census.counts.sum(axis=0, keepdims=True).T + 1)) / 1e6
+        alphas = np.clip(adaptive.round(6), least, 0.99)
+    new = calibrate(table, quantiles, census, s, alphas, match)
+    return replace(new, adaptive_alphas=adaptive), summary | {"calibration_rows": census.labelled}
+
+
+@contextmanager
+def _bands(table: Table, quantiles: Quantiles, census: Census, s: Settings) -> Iterator[tuple[Sampled, list[Clusters]]]:
+    """Yield the narrow table of labels and bands, which is computed once; and the clusters."""
+    n, ops = census.labelled, table.ops
+    if quantiles.encoder.width or len(census.groups) or not all(band.given for band in quantiles.bands):
+        clusters = _learn_clusters(table, n, quantiles, s)
+        y = _labels(table, quantiles)
+        with table.map(Place(quantiles, census.groups, clusters), **y).kept() as rows:
+            draw = rows.ops.uniform(s.seed, "scores", *(rows[name] for name in [*y, *band_names(0, 0)]))
+            with sampled(rows, n, draw) as bands:
+                yield bands, clusters
+        return
+    # Bands that are only columns need no Python on Spark, and are cheaper to read again than to keep.
+    read = {table.header.find(column.name): table.read(column) for column in quantiles.required + quantiles.labels}
+    rows = table.only(read)
+    with sampled(rows, n, ops.uniform(s.seed, "scores", *(rows[name] for name in read))) as given:
+        clusters = _learn_clusters(given.sample, round(n * given.rate), quantiles, s)
+        yield Sampled(_given_bands(given.table, quantiles), _given_bands(given.sample, quantiles), given.rate), clusters
+
+
+def _labels(table: Table, quantiles: Quantiles) -> dict[str, Any]:
+    return {f"y_{t}": value for t, value in enumerate(Labels.of(quantiles).values(table))}
+
+
+def _learn_clusters(table: Table, rows: int, quantiles: Quantiles, s: Settings) -> list[Clusters]:
+    """Cluster a sample of different rows, which are chosen and ordered by their inputs alone."""
+    sample = sample_rows(table, rows, quantiles.required, quantiles.encoder.width, s.seed)
+    x, band = quantiles.band(sample.inputs, len(sample.copies))
+
+    clusters = []
+    for t, model in enumerate(quantiles.bands):
+        known = np.isfinite(band[:, t, 0, 1])
+        if not known.any():
+            raise CQRError(CHANGING_TABLE)
+        own_x, own_band = (x, band[:, t, 0]) if known.all() else (x[:, known], band[known, t, 0])
+        copies, lambdas = sample.copies[known], [s.lambda_x, s.lambda_mu, s.lambda_sigma]
+        embedding = learn_embedding(quantiles.encoder, model.gain(len(x)), own_x, own_band, copies, lambdas)
+        clusters.append(learn_clusters(embedding, embedding.embed(own_x, own_band), copies, s.n_clusters, s.seed))
+    return clusters
+
+
+def _given_bands(table: Table, quantiles: Quantiles) -> Table:
+    """Make the columns that `Place` gives, but for the clusters."""
+    rule, columns = quantiles.rule, _labels(table, quantiles) | {"group": table.ops.constant(0), DRAW: table[DRAW]}
+    for t, band in enumerate(quantiles.bands):
+        lo, centre, hi = complete(*(part and table.read(part) for part in band.given))
+        parts = tidy(lo, centre, hi, float(rule.floor[t]), float(rule.ceiling[t]), table.ops)
+        for level in range(len(rule.alphas)):
+            columns |= zip(band_names(t, level), parts)
+    return table.only(columns)
+
+
+def _rank(bands: Sampled, rule: Rule, plan: Thresholds) -> Thresholds:
+    """Rank the scores of every target, level, side and group, and those of the fixed-width baseline, all at once."""
+    keys = [(t, level, side) for t, level in np.ndindex(plan.alphas.shape) for side in [*rule.sides, None]]
+    fixed_width, baseline_side = (
+        replace(rule, score="absolute"),
+        "both" if rule.tails == "asymmetric" else rule.sides[0],
+    )
+    scores, cells, members, first = [], [], [], 0
+    for number, (t, level, side) in enumerate(keys):
+        scores.append(score_of(bands.table, rule if side else fixed_width, t, level, side or baseline_side))
+        if side is None:
+            n = plan.counts[:, t].sum()
+            ranks = pd.DataFrame({"pool": [0], "n": [n], "k": [conformal_rank(n, rule.alphas[level])]})
+            cell = np.zeros(len(plan.counts), dtype=np.int64)
+        else:
+            ranks = plan.ranks(rule, t, level)
+            cell = pd.Index(ranks["pool"]).get_indexer(plan.pools(t, level))
+        groups = np.flatnonzero(cell >= 0)
+        members.append(pd.DataFrame({"of": number, "group": groups, "cell": first + cell[groups]}))
+        cells.append(ranks.assign(of=number))
+        first += len(ranks)
+    wanted = pd.concat(cells, ignore_index=True)
+    found = bands.table.order_statistics(scores, wanted, pd.concat(members) if plan.common else None, bands)
+
+    q, baseline = plan.q.copy(), plan.baseline.copy()
+    for (t, level, side), ranks, values in zip(keys, cells, np.split(found, np.cumsum([len(c) for c in cells]))):
+        if side is None:
+            baseline[t, level] = values[0]
+        else:
+            q[ranks["pool"].to_numpy(), t, level, SLOTS[side]] = values[:, None]
+    return replace(plan.with_pool_thresholds(q), baseline=baseline)

@@ -1,0 +1,93 @@
+"""Counting new rows: by window of time for the tests of drift, and as a whole for its remedies."""
+
+import logging
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.checks.limits import LIMITS, check_limit
+from cqr_spark.engines.protocol import Table
+from cqr_spark.errors import CQRError
+from cqr_spark.localise.clusters import Clusters
+from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.counting import DAY, WINDOW_COUNTS, WINDOW_KEYS, CountWindows, WindowCounts
+from cqr_spark.scoring.scorer import Scorer
+from cqr_spark.settings import DriftSettings
+
+log = logging.getLogger("cqr_spark")
+_SECONDS = {"hour": 3600, "day": DAY, "week": 7 * DAY, "month": 30 * DAY, "quarter": 91 * DAY, "year": 365 * DAY}
+_USUAL_WINDOWS = 60
+_TESTS = "tests (windows × groups × targets × levels)"
+
+
+def count_windows(table: Table, scorer: Scorer, clusters: list[Clusters], s: DriftSettings) -> WindowCounts:
+    """Count the rows in each cluster, if there are `clusters`, and the misses of the targets that the table has."""
+    labelled = [t for t, target in enumerate(scorer.quantiles.targets) if target in table.header]
+    log.info("Testing for drift")
+    time, window = _windows(table, s)
+    found = _count(table, CountWindows(scorer, clusters, labelled, time, window))
+    if found.empty:
+        raise CQRError("The table has no rows. Check its path and any filter on it.")
+    starts, numbers = np.unique(found["window"], return_inverse=True)
+    found = found.assign(window=numbers)
+    return WindowCounts(
+        [_name(start, time.kind == "time") if time else "all" for start in starts],
+        found[found["level"] < 0].rename(columns={"place": "cluster"}).reset_index(drop=True),
+        found[found["level"] >= 0].rename(columns={"place": "group"}).reset_index(drop=True),
+    )
+
+
+def miss_rates(table: Table, scorer: Scorer) -> np.ndarray:
+    """Return the share of labelled rows outside their interval, as ``[target, level]``."""
+    shape = scorer.thresholds.alphas.shape
+    found = _count(table, CountWindows(scorer, [], list(range(shape[0])))).groupby(["target", "level"]).sum()
+    return (found["missed"] / found["n"]).reindex(list(np.ndindex(shape))).to_numpy(float).reshape(shape)
+
+
+def cluster_sizes(table: Table, scorer: Scorer, clusters: list[Clusters]) -> list[np.ndarray]:
+    """For each target, count the rows that are nearest to each cluster."""
+    found = _count(table, CountWindows(scorer, clusters, []))
+    if found.empty:
+        raise CQRError("The table to match has no rows. Check its path and any filter on it.")
+    return [np.bincount(own["place"], own["n"], len(clusters[t])) for t, own in found.groupby("target")]
+
+
+def _count(table: Table, task: CountWindows) -> pd.DataFrame:
+    for t in task.labelled:
+        table.header.bind(task.scorer.quantiles.labels[t], "target")
+    counted = table.summarise(task)
+    keys = {name: counted[name] for name in WINDOW_KEYS}
+    found = counted.totals({name: ("sum", counted[name]) for name in WINDOW_COUNTS}, keys, most=LIMITS[_TESTS][0] + 1)
+    check_limit(_TESTS, len(found), exact=False)
+    return found.sort_values(WINDOW_KEYS, ignore_index=True)
+
+
+def _windows(table: Table, s: DriftSettings) -> tuple[Column | None, str | float]:
+    """Return the column of times, and the window: as a width, or as a period of the calendar."""
+    if s.time_col is None:
+        if s.window is not None:
+            raise CQRError("window needs time_col. Name the column that holds each row's time.")
+        return None, 1.0
+    column = table.header.time_column(s.time_col)
+    if s.window is not None and isinstance(s.window, str) != (column.kind == "time"):
+        wanted = "a period, such as 'week'" if column.kind == "time" else "a number"
+        raise CQRError(f"For the time_col {s.time_col!r}, window must be {wanted}, and got {s.window!r}.")
+    time = table.ops.when(table.ops.finite(read := table.read(column, "time_col")), read)
+    first, last = table.totals({"first": ("min", time), "last": ("max", time)}).astype(float).fillna(0).iloc[0]
+    span = last - first
+    window: str | float
+    if column.kind == "time":
+        window = s.window or next((name for name, size in _SECONDS.items() if span < size * _USUAL_WINDOWS), "year")
+    else:
+        window = s.window or 10.0 ** np.ceil(np.log10(span / _USUAL_WINDOWS or 1))
+    width = float(_SECONDS[window] if isinstance(window, str) else window)
+    check_limit("windows", span / width)
+    return column, window if isinstance(window, str) and width > DAY else width
+
+
+def _name(start: float, is_time: bool) -> str:
+    if np.isinf(start):
+        return "(no time)"
+    if not is_time:
+        return f"{start:.12g}"
+    return str(np.datetime64(int(start), "s")).replace("T", " ").removesuffix(" 00:00:00")

@@ -1,0 +1,140 @@
+"""Splitting rows between training and calibration. A row's side depends on its content, and on nothing else."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.checks.limits import check_limit
+from cqr_spark.engines.protocol import How, Table, Value
+from cqr_spark.errors import CQRError
+from cqr_spark.fitting.labels import Labels
+from cqr_spark.schema.columns import Column
+from cqr_spark.settings import Settings
+
+log = logging.getLogger("cqr_spark")
+_DRAW = "cqr_spark draw"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over the table shows."""
+
+    labelled: int
+    left_out: dict[str, int]
+    repeats: bool
+    row_bytes: float
+
+
+@dataclass(frozen=True)
+class Split:
+    training: Table
+    calibration: Table
+    order: Value
+    """A random order of the training rows."""
+    unit: Value
+    """Training rows that share this value belong in one fold, and neighbouring values in the same."""
+    left_out: dict[str, int]
+    """For each target, the rows that lack it."""
+
+
+def split_rows(table: Table, calibration: Table | None, features: list[Column], labels: Labels, s: Settings) -> Split:
+    """Choose the rows that train. Unless `calibration` is given, the others calibrate."""
+    if s.split_by and s.time_col and calibration is None:
+        raise CQRError("split_by and time_col each decide the split. Give one, or split yourself and pass calibration.")
+    named = [Column(name, "text") for name in [*(s.calibrate_by if calibration is None else []), *s.split_by]]
+
+    def content(rows: Table) -> list[Value]:
+        time = [time_of(rows, s.time_col)] if s.time_col else []
+        return [*rows.content(features + named), *labels.values(rows), *time]
+
+    survey = _survey(table, features, labels, content(table), s.time_col)
+    rows = table.where(labels.any(table))
+    digest = rows.ops.digest(*(own := content(rows)))
+    # Copies of a row are numbered, or they would all fall on one side. On Spark that costs a shuffle.
+    copy = rows.copy_numbers(digest, own) if survey.repeats else 1
+    rows = rows.plus(**{_DRAW: rows.ops.uniform(s.seed, "split", digest, copy)})
+
+    most = max(int(s.max_training_mb * 1e6 / survey.row_bytes), 1)
+    if calibration is None and not s.split_by and not s.time_col:
+        # Rows that the cap keeps out of training are as good as any for calibration.
+        share = min(1 - s.calibration_fraction, most / survey.labelled)
+        training, calibration = rows.where(rows[_DRAW] < share), rows.where(rows[_DRAW] >= share)
+        offered = round(survey.labelled * (1 - s.calibration_fraction))
+    else:
+        training, offered = rows, survey.labelled
+        if calibration is None:
+            calibrates = latest(rows, survey.labelled, s) if s.time_col else some_units(rows, unit_of(rows, s), s)
+            training, calibration = rows.where(~calibrates), rows.where(calibrates)
+            offered = training.count() if survey.labelled > most else 0
+        if offered > most:
+            training = training.where(training[_DRAW] < most / offered)
+    if offered > most:
+        log.warning(f"Training on a random {most:,} or so of {offered:,} rows: max_training_mb={s.max_training_mb:g}.")
+    order = training.ops.uniform(s.seed, "order", training[_DRAW])
+    unit = unit_of(training, s) if s.split_by else time_of(training, s.time_col) if s.time_col else order
+    return Split(training, calibration, order, unit, survey.left_out)
+
+
+def unit_of(table: Table, s: Settings) -> Value:
+    """Give each combination of the `split_by` columns a random number."""
+    keys = (table.ops.filled(table.read(Column(name, "text"), "split_by column"), "\0") for name in s.split_by)
+    return table.ops.uniform(s.seed, "unit", *keys)
+
+
+def time_of(table: Table, name: str) -> Value:
+    """Read a column of dates as seconds, and a column of numbers as it is."""
+    return table.read(table.header.time_column(name), "time_col")
+
+
+def latest(table: Table, n: int, s: Settings) -> Value:
+    """Mark the latest share of `n` rows by `time_col`. Rows of one instant stay together."""
+    time = time_of(table, str(s.time_col))
+    cut = _kth(table, time, n, min(n - math.ceil(n * s.calibration_fraction) + 1, n))
+    first, last = table.totals({"first": ("min", time), "last": ("max", time)}).iloc[0]
+    if first == last:
+        raise CQRError(f"time_col {s.time_col!r} has a single value, so no rows are later than others. Leave it out.")
+    return time >= cut if first < cut else time > cut
+
+
+def some_units(table: Table, unit: Value, s: Settings) -> Value:
+    """Mark the rows of an exact share of the units. With few donors, a coin for each could put all on one side."""
+    units = table.only({"unit": unit}).distinct()
+    n = units.count()
+    if n < 2:
+        raise CQRError(f"split_by {s.split_by} has a single value, and each side needs one. Leave it out.")
+    return unit <= _kth(units, units["unit"], n, min(max(round(n * s.calibration_fraction), 1), n - 1))
+
+
+def _survey(table: Table, features: list[Column], labels: Labels, content: list[Value], time_col: str | None) -> Survey:
+    ops, values = table.ops, labels.values(table)
+    labelled = labels.any(table, values)
+    totals: dict[str, tuple[How, Value]] = {"rows": ("rows", None), "labelled": ("true", labelled)}
+    # Rounding the digest to a float can only show repeats that are none, and numbering those changes nothing.
+    totals["distinct"] = "distinct", ops.when(labelled, ops.digest(*content))
+    if time_col:
+        totals["undated"] = "true", labelled & ~ops.finite(time_of(table, time_col))
+    totals |= {f"label {t}": ("count", value) for t, value in enumerate(values)}
+    for i, column in enumerate(column for column in features if column.kind in ("array", "text")):
+        totals[f"{column.kind} {i}"] = (
+            "max" if column.kind == "array" else "sum",
+            ops.length(table.read(column), column.kind),
+        )
+    found = table.totals(totals).astype(float).fillna(0).astype(np.int64).iloc[0]
+
+    def of(kind: str) -> pd.Series:
+        return found[found.index.str.startswith(f"{kind} ")]
+
+    left_out = labels.report(found["rows"], of("label").to_numpy())
+    if undated := found.get("undated"):
+        raise CQRError(f"time_col is missing in {undated:,} rows, so they have no place in time. Fill or remove them.")
+    width = len(features) - len(of("array")) + of("array").sum()
+    check_limit("features", width)
+    row_bytes = 8 * (width + len(values)) + of("text").sum() / found["rows"]
+    return Survey(int(found["labelled"]), left_out, found["distinct"] < found["labelled"], row_bytes)
+
+
+def _kth(table: Table, value: Value, n: int, k: int) -> float:
+    return float(table.order_statistics([value], pd.DataFrame({"of": [0], "n": [n], "k": [k]}))[0])

@@ -1,0 +1,147 @@
+"""Counting rows batch by batch: calibration scores on a grid, and new rows by window of time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.localise import tally
+from cqr_spark.localise.clusters import Clusters
+from cqr_spark.localise.grid import Grid
+from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.scoring.scorer import Scorer, unique
+from cqr_spark.scoring.tasks import band_names
+
+DAY = 86_400
+WINDOW_KEYS, WINDOW_COUNTS = ["window", "target", "level", "place"], ["n", "far", "unseen", "missed"]
+_PENDING_ROWS = 200_000
+
+
+@dataclass(frozen=True)
+class CountScores:
+    """Counts one target's scores, from the columns that `Place` gives. `grids` has one for each level and side."""
+
+    scorer: Scorer
+    target: int
+    clusters: Clusters
+    grids: list[Grid]
+    placed: bool
+    """Whether the rows have their cluster and group already. If not, there are neither features nor groups."""
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        bands = [
+            name for level in range(len(self.scorer.quantiles.rule.alphas)) for name in band_names(self.target, level)
+        ]
+        names = [*bands, f"y_{self.target}", *([f"cluster_{self.target}", "group"] if self.placed else [])]
+        return [Column(name, "number") for name in names]
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return tally.FIELDS | {"grid": "long"}
+
+    def __call__(self, batches: Iterable[tuple[Inputs, int]]) -> pd.DataFrame:
+        rule, levels = self.scorer.quantiles.rule, len(self.scorer.quantiles.rule.alphas)
+        pools = [self.scorer.thresholds.pools(0, level) for level in range(levels)]
+        tallies = [tally.Tally(grid, len(self.clusters)) for grid in self.grids]
+        for inputs, rows in batches:
+            values = np.array([inputs[column] for column in self.columns])
+            band = values[: 3 * levels].reshape(1, levels, 3, rows).transpose(3, 0, 1, 2)
+            y = values[3 * levels][:, None]
+            if self.placed:
+                cluster, group = values[-2:].astype(np.int64)
+            else:
+                cluster, group = self.clusters.nearest(np.empty((0, rows)), band[:, 0, 0])[0], np.zeros(rows, np.int64)
+            lower, upper = self.scorer.intervals(band, group)
+            covered, scores = (lower[:, 0] <= y) & (y <= upper[:, 0]), rule.scores(band, y)
+            for one, (level, side) in zip(tallies, np.ndindex(levels, len(scores))):
+                one.add(pools[level][group], scores[side][:, 0, level], cluster, covered[:, level])
+        return pd.concat([one.result().assign(grid=i) for i, one in enumerate(tallies)], ignore_index=True)
+
+
+@dataclass(frozen=True)
+class WindowCounts:
+    """What the tests for drift need. In the frames, a `window` is its number among `windows`."""
+
+    windows: list[str]
+    inputs: pd.DataFrame
+    """``window, target, cluster, n, far, unseen``."""
+    misses: pd.DataFrame
+    """``window, target, level, group, n, missed``."""
+
+
+@dataclass(frozen=True)
+class CountWindows:
+    """Counts rows in each window of time. A row with no time is in the window that starts at infinity.
+
+    Where `level` is -1, `place` is a cluster, and the counts are of all rows: `n`, `far` and `unseen`. Otherwise it is
+    a group, and they are of labelled rows: `n` and `missed`.
+    """
+
+    scorer: Scorer
+    clusters: list[Clusters]
+    """For each target; or none, to count misses alone."""
+    labelled: list[int]
+    """The targets that the table has."""
+    time: Column | None = None
+    window: str | float = 1.0
+    """A width, or `week`, `month`, `quarter` or `year` of the calendar."""
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        quantiles = self.scorer.quantiles
+        labels = [quantiles.labels[t] for t in self.labelled]
+        return unique(
+            [*quantiles.read(self.clusters), *self.scorer.groups.columns, *labels, *filter(None, [self.time])]
+        )
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return dict.fromkeys(WINDOW_KEYS + WINDOW_COUNTS, "long") | {"window": "double"}
+
+    def __call__(self, batches: Iterable[tuple[Inputs, int]]) -> pd.DataFrame:
+        total, pending = np.empty((len(self.fields), 0)), []
+        for inputs, rows in batches:
+            pending += self._rows(inputs, rows)
+            if sum(part.shape[1] for part in pending) > _PENDING_ROWS + total.shape[1]:
+                total, pending = _added_up([total, *pending]).to_numpy().T, []
+        return _added_up([total, *pending]).astype(dict.fromkeys(list(self.fields)[1:], np.int64))
+
+    def _rows(self, inputs: Inputs, rows: int) -> list[np.ndarray]:
+        scorer, labels = self.scorer, self.scorer.quantiles.labels
+        x, band = scorer.quantiles.band(inputs, rows)
+        group = scorer.groups.numbers(inputs, rows)
+        window = np.zeros(rows) if self.time is None else _starts(inputs[self.time], self.window)
+        parts = []
+        for t, clusters in enumerate(self.clusters):
+            cluster, far = clusters.nearest(x, band[:, t, 0])
+            parts.append(np.array(np.broadcast_arrays(window, t, -1, cluster, 1, far, group == len(scorer.groups), 0)))
+        lower, upper = scorer.intervals(band, group)
+        for t, level in ((t, level) for t in self.labelled for level in range(band.shape[2])):
+            y = inputs[labels[t]]
+            missed = (y < lower[:, t, level]) | (y > upper[:, t, level])
+            each = np.array(np.broadcast_arrays(window, t, level, group, 1, 0, 0, missed))
+            parts.append(each[:, np.isfinite(y) & np.isfinite(band[:, t, level, 1])])
+        return parts
+
+
+def _added_up(parts: list[np.ndarray]) -> pd.DataFrame:
+    rows = pd.DataFrame(np.concatenate(parts, axis=1).T, columns=WINDOW_KEYS + WINDOW_COUNTS)
+    return rows.groupby(WINDOW_KEYS, as_index=False, sort=False).sum()
+
+
+def _starts(time: np.ndarray, window: str | float) -> np.ndarray:
+    known = np.isfinite(time)
+    time = np.where(known, time, 0.0)
+    if not isinstance(window, str):
+        return np.where(known, np.floor(time / window) * window + 0.0, np.inf)
+    day = np.floor(time / DAY).astype(np.int64)
+    if window == "week":
+        first = day - (day + 3) % 7
+    else:
+        size = {"month": 1, "quarter": 3, "year": 12}[window]
+        month = day.astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) // size * size
+        first = month.astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+    return np.where(known, first * float(DAY), np.inf)

@@ -1,0 +1,64 @@
+"""All that a fitted and calibrated model knows, and the tasks that it gives to an engine."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.errors import CQRError, listing, suggestion
+from cqr_spark.localise.localisation import Localisation
+from cqr_spark.localise.profile import cluster_profile
+from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.scorer import Scorer
+from cqr_spark.scoring.tasks import Explain, Predict
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    scorer: Scorer
+    localisations: list[Localisation]
+    """One for each target."""
+    adaptive_alphas: np.ndarray | None = None
+    """[target, level]: where the adaptive level stands, before it is clipped to what the rows can support."""
+
+    @property
+    def columns(self) -> list[Column]:
+        """The columns that a table must have to be scored."""
+        return self.scorer.quantiles.required + self.scorer.groups.columns
+
+    @property
+    def time_zone(self) -> str:
+        return self.scorer.quantiles.time_zone
+
+    @cached_property
+    def predict_task(self) -> Predict:
+        return Predict(self.scorer)
+
+    def explain_task(self, trace: bool, target: str | None, alpha: float | None) -> Explain:
+        key = (*self.position(target, alpha), trace)
+        if (task := self._last_explained.get(key)) is None:
+            task = Explain(self.scorer.only(key[0]), self.localisations[key[0]], key[1], trace)
+            self._last_explained.clear()
+            self._last_explained[key] = task
+        return task
+
+    def cluster_profile(self, target: str | None, alpha: float | None) -> pd.DataFrame:
+        t, level = self.position(target, alpha)
+        quantiles, calibrated_at = self.scorer.quantiles, self.scorer.thresholds.alphas[t, level]
+        return cluster_profile(quantiles.rule, calibrated_at, self.localisations[t], level, quantiles.encoder)
+
+    def position(self, target: str | None, alpha: float | None) -> tuple[int, int]:
+        """Return the numbers of a target and a level. Either may be None if the model has only one."""
+        targets, alphas = self.scorer.quantiles.targets, self.scorer.quantiles.rule.alphas
+        for name, value, known in (("target", target, targets), ("alpha", alpha, alphas)):
+            if value is None and len(known) > 1:
+                raise CQRError(f"This model has several values of {name}: {listing(known)}. Choose one with {name}.")
+            if value is not None and value not in known:
+                raise CQRError(f"This model has no {name} {value!r}. {suggestion(str(value), map(str, known))}")
+        return 0 if target is None else targets.index(target), 0 if alpha is None else alphas.index(alpha)
+
+    @cached_property
+    def _last_explained(self) -> dict[tuple[int, int, bool], Explain]:
+        """The last task made, whose tables are worth keeping between calls on small frames."""
+        return {}

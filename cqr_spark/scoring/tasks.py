@@ -1,0 +1,220 @@
+"""The work done on one batch of rows. A pandas UDF and a pandas frame go through these very functions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.conformal.metrics import interval_score
+from cqr_spark.conformal.thresholds import CALIBRATED_ON
+from cqr_spark.localise import explanation
+from cqr_spark.localise.clusters import Clusters
+from cqr_spark.localise.localisation import Localisation
+from cqr_spark.schema.categories import Groups
+from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.scoring.scorer import Quantiles, Scorer, unique
+
+METHODS = ["cqr", "fixed_width", "uncalibrated"]
+
+
+class _Reads(Protocol):
+    @property
+    def columns(self) -> list[Column]:
+        """What it reads."""
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """The name and Spark type of what it gives. `double[8]` is `Lists` of at most 8 values."""
+
+
+class Task(_Reads, Protocol):
+    """Work on one batch. It gives a value for each row; or, with a field `row`, says which rows its values are for."""
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]: ...
+
+
+class Summary(_Reads, Protocol):
+    """Work on many batches, whose result can be added to that of other batches."""
+
+    def __call__(self, batches: Iterable[tuple[Inputs, int]]) -> pd.DataFrame: ...
+
+
+@dataclass(frozen=True)
+class Predict:
+    scorer: Scorer
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(self.scorer.quantiles.read() + self.scorer.groups.columns)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        fields: dict[str, str] = {}
+        for target, level in np.ndindex(self.scorer.thresholds.alphas.shape):
+            fields |= interval_fields(self.scorer, target, level)
+        return fields
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        _, band = self.scorer.quantiles.band(inputs, rows)
+        return self.from_band(band, self.scorer.groups.numbers(inputs, rows))
+
+    def from_band(self, band: np.ndarray, group: np.ndarray) -> dict[str, Any]:
+        scorer = self.scorer
+        lower, upper = scorer.intervals(band, group)
+        prediction = scorer.quantiles.rule.prediction(band, lower, upper)
+        out: dict[str, Any] = {}
+        for t, level in np.ndindex(scorer.thresholds.alphas.shape):
+            values = [prediction[:, t], lower[:, t, level], upper[:, t, level]]
+            if scorer.groups.columns:
+                values.append(np.array(CALIBRATED_ON, dtype=object)[scorer.thresholds.source[group, t, level]])
+            out |= zip(interval_fields(scorer, t, level), values)
+        return out
+
+
+def interval_fields(scorer: Scorer, target: int, level: int) -> dict[str, str]:
+    names = [scorer.name("prediction", target), *(scorer.name(bound, target, level) for bound in ("lower", "upper"))]
+    source = {scorer.name("calibrated_on", target, level): "string"} if scorer.groups.columns else {}
+    return dict.fromkeys(names, "double") | source
+
+
+@dataclass(frozen=True)
+class Explain:
+    """For a scorer with one target."""
+
+    scorer: Scorer
+    localisation: Localisation
+    level: int
+    trace: bool
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(self.scorer.quantiles.read([self.localisation.clusters]) + self.scorer.groups.columns)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        own = explanation.FIELDS | (explanation.trace_fields(self.localisation) if self.trace else {})
+        return interval_fields(self.scorer, 0, self.level) | {self._name(field): kind for field, kind in own.items()}
+
+    @cached_property
+    def _explainer(self) -> explanation.Explainer:
+        return explanation.Explainer(self.scorer.quantiles.rule, self.scorer.thresholds, self.localisation, self.level)
+
+    def _name(self, field: str) -> str:
+        return self.scorer.name(field, 0, self.level)
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        out = self.explained(inputs, rows)
+        named = {self._name(field): values for field, values in out.items()} | {
+            self.scorer.name("prediction", 0): out["prediction"]
+        }
+        return {name: named[name] for name in self.fields}
+
+    def explained(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        """Each field under its plain name."""
+        x, band = self.scorer.quantiles.band(inputs, rows)
+        group = self.scorer.groups.numbers(inputs, rows)
+        every_level = Predict(self.scorer).from_band(band, group)
+        own = [every_level[name] for name in interval_fields(self.scorer, 0, self.level)]
+        out = dict(zip(["prediction", "lower", "upper", "calibrated_on"], own))
+        distances = self.localisation.clusters.distances(x, band[:, 0, 0])
+        return out | self._explainer.explain(distances, group, band[:, 0, self.level], own[1:3], self.trace)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a row stands before any threshold: its group, and for each target its band and nearest cluster."""
+
+    quantiles: Quantiles
+    groups: Groups
+    clusters: list[Clusters]
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(self.quantiles.read(self.clusters) + self.groups.columns)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        fields = {"group": "int"}
+        for t in range(len(self.clusters)):
+            fields |= {f"cluster_{t}": "int", f"far_{t}": "boolean"}
+            for level in range(len(self.quantiles.rule.alphas)):
+                fields |= dict.fromkeys(band_names(t, level), "double")
+        return fields
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        x, band = self.quantiles.band(inputs, rows)
+        values = [self.groups.numbers(inputs, rows).astype(np.int32)]
+        for t, clusters in enumerate(self.clusters):
+            cluster, far = clusters.nearest(x, band[:, t, 0])
+            values += [
+                cluster.astype(np.int32),
+                far,
+                *(part for level in band[:, t].T.swapaxes(0, 1) for part in level),
+            ]
+        return dict(zip(self.fields, values))
+
+
+def band_names(target: int, level: int) -> list[str]:
+    return [f"{part}_{target}_{level}" for part in ("lo", "centre", "hi")]
+
+
+@dataclass(frozen=True)
+class Assess:
+    """How each method did: one output row for each row, target and level that has a label and a band.
+
+    `interval` numbers the combinations of target and level.
+    """
+
+    scorer: Scorer
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        return unique(Predict(self.scorer).columns + self.scorer.quantiles.labels)
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        each = {"miss": "int", "width": "double", "score": "double"}
+        return {
+            **{"row": "int", "interval": "int", "group": "int", "y": "double", "prediction": "double"},
+            **{"crossed": "boolean", "collapsed": "boolean"},
+            **{f"{method}_{name}": kind for method in METHODS for name, kind in each.items()},
+        }
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        return {name: values for name, values in self.with_bounds(inputs, rows).items() if name in self.fields}
+
+    def with_bounds(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        """The fields, and the model's own `lower` and `upper`."""
+        quantiles, rule = self.scorer.quantiles, self.scorer.quantiles.rule
+        raw = quantiles.raw_band(quantiles.encoder.encode(inputs, rows), inputs)
+        band, group = rule.tidy(raw), self.scorer.groups.numbers(inputs, rows)
+        y = np.stack([inputs[label] for label in quantiles.labels], axis=1)
+        kept = np.isfinite(y)[:, :, None] & np.isfinite(band[..., 1])
+        row, target, level = np.nonzero(kept)
+        baseline = self.scorer.thresholds.baseline
+        bounds = [
+            self.scorer.intervals(band, group),
+            replace(rule, score="absolute").intervals(band, rule.open_thresholds(baseline.shape, baseline)),
+            replace(rule, score="cqr").bounds(band, rule.open_thresholds(baseline.shape, 0.0)),
+        ]
+        label, alpha = y[row, target], np.array(rule.alphas)[level]
+        out = {
+            "row": row.astype(np.int32),
+            "interval": (target * len(rule.alphas) + level).astype(np.int32),
+            "group": group[row].astype(np.int32),
+            "y": label,
+            "prediction": rule.prediction(band, *bounds[0])[row, target],
+            "lower": bounds[0][0][kept],
+            "upper": bounds[0][1][kept],
+            "crossed": (raw[..., 0] > raw[..., 2])[kept],
+            "collapsed": (bounds[0][0] == bounds[0][1])[kept],
+        }
+        for method, (lower, upper) in zip(METHODS, bounds):
+            lower, upper = lower[kept], upper[kept]
+            out[f"{method}_miss"] = (label > upper).astype(np.int32) - (label < lower)
+            out[f"{method}_width"] = rule.width(band[..., 1][kept], lower, upper)
+            out[f"{method}_score"] = interval_score(label, lower, upper, alpha, rule.tails)
+        return out

@@ -1,0 +1,105 @@
+"""The stored format: which parts a saved model has, and how those of each earlier version become today's.
+
+A saved part is a tag and named fields. Classes may move and be renamed, since only `PARTS` says which one a tag is. To
+change a tag or a field, change it here, and append a function to `MIGRATIONS`; that raises the version.
+"""
+
+import json
+from collections.abc import Callable, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from cqr_spark.errors import CQRError
+from cqr_spark.runtime.blobs import ROOT, from_blobs, to_blobs
+
+PARTS = {
+    "model": ("model:CQRModel", "settings summary state file_memory"),
+    "state": ("scoring.state:State", "scorer localisations adaptive_alphas"),
+    "scorer": ("scoring.scorer:Scorer", "quantiles groups thresholds name_targets name_levels"),
+    "quantiles": ("scoring.scorer:Quantiles", "targets rule encoder bands time_zone"),
+    "rule": ("conformal.intervals:Rule", "score tails alphas floor ceiling integer min_width"),
+    "thresholds": ("conformal.thresholds:Thresholds", "counts alphas source q baseline"),
+    "column": ("schema.columns:Column", "name kind"),
+    "categories": ("schema.categories:Categories", "values typed"),
+    "groups": ("schema.categories:Groups", "columns categories members"),
+    "feature": ("schema.encoding:Feature", "column size categories calendar"),
+    "encoder": ("schema.encoding:Encoder", "features"),
+    "precomputed band": ("quantile_models.bands:PrecomputedBand", "parts"),
+    "booster band": ("quantile_models.bands:BoosterBand", "boosters levels used shift scale"),
+    "location-scale band": (
+        "quantile_models.location_scale.band:LocationScaleBand",
+        "used warp linear linear_weight network network_weight centre centre_weights scale scale_unit edges",
+    ),
+    "warp": ("quantile_models.location_scale.warp:Warp", "least greatest origin bend mean spread"),
+    "linear part": ("quantile_models.location_scale.linear:LinearPart", "numeric standard pairs slopes"),
+    "network": ("quantile_models.location_scale.network:Network", "one_hot weights biases"),
+    "localisation": ("localise.localisation:Localisation", "clusters counts weights sizes min_neighbours steps"),
+    "clusters": ("localise.clusters:Clusters", "embedding centroids radius sampled"),
+    "embedding": ("localise.embedding:Embedding", "numeric mean spread one_hot weight"),
+    "score counts": ("localise.counts:ScoreCounts", "pool score cluster count covered unclustered pools clusters"),
+    "forecaster": (
+        "forecasting.fitted:FittedForecaster",
+        "settings frequency time_zone season limits pooled model file_memory",
+    ),
+    "frequency": ("forecasting.frequency:Frequency", "unit every month_end"),
+    "forecast limits": ("forecasting.own_units:Limits", "floor ceiling integer"),
+    "cell model": ("singlecell.model:CellModel", "preparation model file_memory"),
+    "cell features": ("singlecell.preparation:Preparation", "targets expression embedding holds detected remembered"),
+    "cell target": ("singlecell.targets:Target", "kind name label"),
+    "expression": ("singlecell.expression:Expression", "holds genes shares size chosen components"),
+}
+"""For each tag: the class in this package that it becomes, and its fields."""
+
+
+def _from_1(tree: dict) -> None:
+    """A table model's fitted parts move into a `state`, and what it knew of its CSV files to the top."""
+    top = tree["fields"]
+    model = top["model"]["fields"] if "model" in top else top
+    model["state"] = {
+        "class": "state",
+        "fields": {name: model.pop(name) for name in ("scorer", "localisations", "adaptive_alphas")},
+    }
+    model["file_memory"] = {"dict": {}}
+    top["file_memory"] = model["summary"]["dict"].pop("csv", {"dict": {}})
+    if tree["class"] == "cell model":
+        top["preparation"] = top.pop("features")
+
+
+MIGRATIONS: list[Callable[[dict], None]] = [_from_1]
+"""The first turns the tree of format 1 into that of format 2, in place, and so on."""
+
+
+def version() -> int:
+    """Return the format that this release writes."""
+    return len(MIGRATIONS) + 1
+
+
+def encode(model: Any) -> dict[str, bytes]:
+    """Turn a model into blobs of today's format."""
+    by_class = {f"cqr_spark.{home}": (tag, fields.split()) for tag, (home, fields) in PARTS.items()}
+
+    def describe(kind: type) -> tuple[str, list[str]]:
+        if (found := by_class.get(f"{kind.__module__}:{kind.__qualname__}")) is None:
+            raise CQRError(f"The model holds a {kind.__name__}, which is no part of the stored format.")
+        return found
+
+    return to_blobs(model, describe)
+
+
+def decode(blobs: Mapping[str, bytes], saved_as: int) -> Any:
+    """Build a model from blobs of this or any earlier format. No class but those in `PARTS` is ever made."""
+    tree = json.loads(blobs[ROOT])
+    for migrate in MIGRATIONS[saved_as - 1 :]:
+        migrate(tree)
+    return from_blobs(tree, blobs, _class_of)
+
+
+def _class_of(tag: str) -> Callable[..., Any]:
+    if tag not in PARTS:
+        raise CQRError(f"The model has a part, {tag!r}, that this version lacks. Upgrade cqr-spark.")
+    try:
+        return resolve_name(f"cqr_spark.{PARTS[tag][0]}")
+    except ModuleNotFoundError as error:
+        if not str(error.name).startswith("pyspark"):
+            raise
+        raise CQRError(f"A {tag} needs pyspark. Install cqr-spark with its `spark` extra.") from None

@@ -1,0 +1,1 @@
+"""A fast evaluator of LightGBM's trees, whose results are LightGBM's bit for bit."""

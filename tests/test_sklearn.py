@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from cqr_spark import CQR, CQRError, LightGBMQuantiles
+from cqr_spark.sklearn import CQRRegressor
+from tests.tables_for_tests import QUICK, houses
+
+ROWS, NEW = houses(1500), houses(3000, seed=1)
+NUMBERS = ["area", "age"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks_pass_with_no_exemption():
+    check_estimator(CQRRegressor(quantile_model=QUICK, n_clusters=2))
+
+
+def test_a_frame_gives_the_bounds_of_cqr():
+    settings = {"alpha": [0.1, 0.5], "calibrate_by": "town", "quantile_model": QUICK}
+    regressor = clone(CQRRegressor(**settings)).fit(ROWS.drop(columns="price"), ROWS["price"])
+    expected, x = CQR(target="price", **settings).fit(ROWS).transform(NEW), NEW.drop(columns="price")
+    np.testing.assert_array_equal(regressor.predict(x), expected["prediction"])
+    np.testing.assert_array_equal(regressor.predict_interval(x)[:, :, 1], expected[["lower_50", "upper_50"]])
+
+
+def test_a_grid_search_over_a_pipeline_picks_the_better_model_and_covers():
+    pipeline = make_pipeline(StandardScaler(), CQRRegressor(alpha=0.2))
+    grid = {"cqrregressor__quantile_model": [LightGBMQuantiles(n_estimators=1), QUICK]}
+    best = GridSearchCV(pipeline, grid, cv=2).fit(ROWS[NUMBERS], ROWS["price"]).best_estimator_
+    lower, upper = best[-1].predict_interval(best[:-1].transform(NEW[NUMBERS])).T
+    assert best[-1].quantile_model == QUICK
+    assert NEW["price"].between(lower, upper).mean() == pytest.approx(0.8, abs=0.06)  # 375 rows calibrate.
+
+
+def test_too_few_rows_give_a_centre_and_no_interval():
+    x, y = ROWS[NUMBERS].to_numpy()[:20], ROWS["price"].to_numpy()[:20]
+    with pytest.warns(UserWarning, match="Too few calibration rows"):
+        regressor = CQRRegressor().fit(x, y)
+    assert np.corrcoef(regressor.predict(x), y)[0, 1] > 0.7
+    with pytest.raises(CQRError, match="needs at least 9"):
+        regressor.predict_interval(x)
