@@ -3,11 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.timing import quick_session, show
+from benchmarks.timing import show
 from cqr_spark import CQR, Precomputed
-from cqr_spark.engines.pandas.columns import header_of, read_inputs
-from cqr_spark.fitting.drift import WindowCounts, drift_tests
-from cqr_spark.scoring.tasks import Place
 
 FEATURES = [f"x{i}" for i in range(10)]
 ESTIMATOR = {"target": "y", "features": FEATURES, "quantile_model": Precomputed("lo", "hi")}
@@ -27,17 +24,8 @@ def covered(model, frame):
 
 
 def alarms(model, stream):
-    """The tests of `monitor` on windows of 1,000 rows. Counting is in pandas, to allow hundreds of runs."""
-    task = Place(model.scorer.quantiles, model.scorer.groups, [model.localisations[0].clusters])
-    placed = task(read_inputs(stream, header_of(stream), task.columns, "UTC"), len(stream))
-    each = pd.DataFrame(
-        {"window": np.arange(len(stream)) // 1000, "cluster": placed["cluster_0"], "far": placed["far_0"]}
-    )
-    each = each.assign(n=1, target=0, series=0, group=0, unseen=0, missed=~covered(model, stream).to_numpy())
-    inputs = each.groupby(["window", "target", "cluster"], as_index=False)[["n", "far", "unseen"]].sum()
-    misses = each.groupby(["window", "series", "group"], as_index=False)[["n", "missed"]].sum()
-    tests = drift_tests(WindowCounts(list(misses["window"]), inputs, misses), model.scorer, model.localisations, 0.02)
-    return tests[tests["alarm"]]
+    """The alarms of `monitor` on windows of 1,000 rows."""
+    return model.monitor(stream.assign(part=np.arange(len(stream)) // 1000), time_col="part", window=1).alarms
 
 
 def detection(calibration_rows, models, rng):
@@ -56,7 +44,7 @@ def detection(calibration_rows, models, rng):
             }
             runs.append(
                 {"false alarm": len(alarms(model, steady)) > 0}
-                | {name: (one["window"] == 9).any() for name, one in caught.items()}
+                | {name: (one["window"] == "9").any() for name, one in caught.items()}
             )
     return {"calibration rows": calibration_rows, "runs": len(runs)} | pd.DataFrame(runs).mean().to_dict()
 
@@ -85,7 +73,6 @@ def reweighting(rng):
 
 
 if __name__ == "__main__":
-    quick_session()
     rng = np.random.default_rng(0)
     show([detection(n, 40, rng) for n in (300, 3_000)])
     show([{"long-run coverage when recalibrated": ""} | adaptation(rng)])

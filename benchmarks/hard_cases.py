@@ -8,7 +8,7 @@ from scipy.stats import norm
 
 from benchmarks.public_tables import interval_score, load, split
 from benchmarks.sharpness import ours
-from benchmarks.timing import quick_session, show
+from benchmarks.timing import show
 from cqr_spark.cli.toy import toy_noise, toy_table
 
 SEEDS = range(5)
@@ -46,6 +46,5 @@ def rare_group(seed):
 
 
 if __name__ == "__main__":
-    quick_session()
     runs = pd.DataFrame([{"seed": str(s)} | toy(s) | stray_price(sys.argv[1], s) | rare_group(s) for s in SEEDS])
     show([*runs.to_dict("records"), {"seed": "mean"} | runs.mean(numeric_only=True).to_dict()])

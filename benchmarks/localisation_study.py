@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from benchmarks.peers import as_numbers
 from benchmarks.public_tables import interval_score, load, split
-from benchmarks.timing import quick_session, show
+from benchmarks.timing import show
 from cqr_spark import CQR, Precomputed
 
 TABLES = ["ccpp", "parkinsons", "airfoil", "abalone", "craigslist_cars"]
@@ -73,7 +73,6 @@ def random_share(estimator, calibration, test):
 
 
 if __name__ == "__main__":
-    quick_session()
     main, correlations, lambdas = [], [], []
     for name in TABLES:
         frame = load(sys.argv[1], name)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks import peers
 from benchmarks.public_tables import ELEVEN, interval_score, load, split
-from benchmarks.timing import quick_session, show
+from benchmarks.timing import show
 from cqr_spark import CQR
 
 
@@ -34,7 +34,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
     args = parser.parse_args()
-    quick_session()
     runs = [
         run for name in ELEVEN for seed in range(args.seeds) for run in measure(args.data, name, seed, args.methods)
     ]

@@ -27,8 +27,7 @@ def cite(folder):
         model = CellCQR(target="protein:*", calibrate_by="cell_type").fit(*parts[:2])
         out = collect(model.transform(parts[2]))
         x = [
-            collect(model.features.table(model._open(part, {}), False))[model.model.features].to_numpy()
-            for part in parts
+            collect(model.preparation.table(model._open(part, {}), False))[model.features].to_numpy() for part in parts
         ]
         for protein in data.obsm["protein_expression"]:
             y, name = [part.obsm["protein_expression"][protein].to_numpy(float) for part in parts], short_name(protein)

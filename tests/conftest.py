@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,9 @@ def spark(tmp_path_factory):
             "spark.master": "local[2]",
             "spark.sql.shuffle.partitions": "2",
             "spark.sql.codegen.factoryMode": "NO_CODEGEN",  # Compiling takes longer than these few rows do.
+            "spark.sql.execution.arrow.localRelationThreshold": "100k",  # Or a pandas frame is part of every plan.
+            "spark.python.daemon.module": "tests.warm_workers",
+            "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[1]),
             "spark.sql.session.timeZone": "Europe/Berlin",
             "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         }

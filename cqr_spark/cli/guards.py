@@ -7,9 +7,9 @@ from typing import Any
 
 from cqr_spark.cli import options
 from cqr_spark.errors import CQRError
-from cqr_spark.storage.files import check_report
+from cqr_spark.storage.files import REPORT_FILES, check_report
 from cqr_spark.storage.generations import Generations
-from cqr_spark.storage.paths import TABLE, is_ordinary, local_path, overlap, refuse_overlap
+from cqr_spark.storage.paths import TABLE, is_ordinary, is_same, local_path, overlap, refuse_overlap
 from cqr_spark.tables.locations import list_table
 
 
@@ -23,15 +23,15 @@ def check_places(job: options.Job, spark: Any) -> None:
     saves = "output" if isinstance(job, options.Recalibrate) else saves
     writes, reads = _given(job, "output", "backtest", saves), tables_read(job) | _given(job, "proteins")
     model = job.model if isinstance(job, options.UsesModel) else None
-    for (one, place), (other, second) in combinations(writes.items(), 2):
-        # A report is two files, so other things may be written in its folder.
-        holds = {
-            name for name in (one, other) if name == _report(job) and len(writes[name]) < max(map(len, (place, second)))
-        }
-        if overlap(place, second) and not holds:
-            raise CQRError(f"{one} and {other} must be different places, and are {place!r} and {second!r}.")
+    # A report is two files, so other things may be written in its folder.
+    taken = {role: f"{place}/{REPORT_FILES[0]}" if role == _report(job) else place for role, place in writes.items()}
+    for (one, place), (other, second) in combinations(taken.items(), 2):
+        if overlap(place, second):
+            raise CQRError(
+                f"{one} and {other} must be different places, and are {writes[one]!r} and {writes[other]!r}."
+            )
     for role, place in writes.items():
-        adds_generation = role == saves and model and _same(place, model)
+        adds_generation = role == saves and model and is_same(place, model)
         refuse_overlap(place, **reads, model=None if adds_generation else model)
 
     def can_open(place: str) -> bool:
@@ -60,10 +60,6 @@ def _given(job: options.Job, *names: str) -> dict[str, str]:
 
 def _report(job: options.Job) -> str:
     return "output" if isinstance(job, options.Evaluate | options.Monitor) else "backtest"
-
-
-def _same(one: str, other: str) -> bool:
-    return overlap(f"{one}/a", f"{other}/a") and not overlap(f"{one}/a", f"{other}/b")
 
 
 def _sources(location: str, spark: Any) -> list[str]:

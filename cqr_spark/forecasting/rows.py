@@ -8,7 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from cqr_spark.engines.spark.udf import ddl
-from cqr_spark.forecasting.features import FEATURES, FRAME, build_features
+from cqr_spark.forecasting import features
+from cqr_spark.forecasting.features import FEATURES, FRAME
 from cqr_spark.forecasting.frequency import Frequency
 from cqr_spark.forecasting.history import History
 from cqr_spark.forecasting.settings import ForecastSettings
@@ -52,7 +53,8 @@ def build_rows(history: History, season: int, choose: Choose) -> DataFrame:
                 continue
             targets = origins + horizons
             out = np.empty((len(origins), len(numbers)))
-            out[:, :-3] = build_features(y, origins, horizons, season)
+            # Through its module, or the kernel would be pickled without its cache, and compiled in each worker.
+            out[:, :-3] = features.build_features(y, origins, horizons, season)
             out[:, -3] = np.where(targets < len(y), y.take(targets, mode="clip"), np.nan)
             out[:, -2:] = _in_sample_errors(y, season) if origins[0] == len(y) - 1 else np.nan
             keys = [np.full(len(origins), series), positions[0] + targets * frequency.every, horizons, calibrates]

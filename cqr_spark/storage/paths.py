@@ -68,6 +68,10 @@ def overlap(one: str, other: str) -> bool:
     return all(ours == theirs for ours, theirs in zip(_parts(one), _parts(other)))
 
 
+def is_same(one: str, other: str) -> bool:
+    return _parts(one) == _parts(other)
+
+
 def _parts(location: str) -> tuple[str, ...]:
     if location.startswith(TABLE):  # Backwards, since a name may leave out its catalog and schema.
         return TABLE, *location.removeprefix(TABLE).casefold().replace("`", "").split(".")[::-1]

@@ -88,7 +88,7 @@ def test_clusters_fade_from_the_farthest_and_ignore_labels():
 
 
 @pytest.mark.parametrize("repeats", [False, True])
-def test_on_a_large_table_steps_round_up_by_at_most_a_two_thousandth_of_the_ranks(spark, repeats):
+def test_on_a_large_table_steps_round_up_by_at_most_a_two_thousandth_of_the_ranks(repeats):
     rows = given_bands(240_000)
     if repeats:
         rows = rows.iloc[np.minimum(np.arange(240_000), 200_000 + np.arange(240_000) % 30)]
@@ -103,7 +103,7 @@ def test_on_a_large_table_steps_round_up_by_at_most_a_two_thousandth_of_the_rank
             true = oracles.threshold(scores[~np.isin(cluster, row["cluster_order"][:step])], 0.1)
             found = (width - abs(row["hi"] - row["lo"])) / 2
             assert 0 <= np.searchsorted(ordered, found + 1e-9) - np.searchsorted(ordered, true + 1e-9) <= 120
-    assert pack(estimator.fit(as_spark(rows[::-1]).repartition(3)).state) == pack(model.state)
+    assert pack(estimator.fit(rows[::-1]).state) == pack(model.state)
 
 
 def test_very_many_groups_stay_within_the_budget():
