@@ -127,11 +127,11 @@ class Model(ABC):
         """Measure coverage and sharpness on labelled rows."""
 
     @abstractmethod
-    def monitor(self, data: Any, /, **settings: Any) -> Drift:
+    def monitor(self, *table: Any, **settings: Any) -> Drift:
         """Test whether rows still look like the calibration rows."""
 
     @abstractmethod
-    def recalibrate(self, data: Any, /, **settings: Any) -> Self:
+    def recalibrate(self, *table: Any, **settings: Any) -> Self:
         """Return a new model that is calibrated on other rows, without training."""
 
     def clusters(self, *, target: str | None = None, alpha: float | None = None) -> pd.DataFrame:

@@ -76,9 +76,10 @@ def test_each_type_is_read_and_hashed_as_spark_does(spark):
     pd.testing.assert_frame_equal(*found, check_exact=True)
 
 
-@pytest.mark.parametrize(
-    ("seed", "split"), enumerate([{}, {"split_by": "donor"}, {"time_col": "t"}, {"max_training_mb": 0.01}, {}, {}])
-)
+SPLITS = [{}, {"split_by": "donor"}, {"time_col": "t"}, {"max_training_mb": 0.01}, {}, {}]
+
+
+@pytest.mark.parametrize(("seed", "split"), list(enumerate(SPLITS)))
 def test_random_tables_give_the_same_model_bounds_and_figures(spark, seed, split):
     rng = np.random.default_rng(seed)
     rows, new = random_table(rng, int(rng.integers(400, 900))), random_table(rng, 300)
