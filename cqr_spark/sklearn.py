@@ -12,7 +12,7 @@ from sklearn.utils import validation
 from cqr_spark.checks.signatures import takes
 from cqr_spark.checks.validation import fold, refuse_unknown
 from cqr_spark.engines.pandas.frames import as_pandas, is_frame
-from cqr_spark.errors import CQRError, TooFewRows
+from cqr_spark.errors import CQRError, TooFewRows, listing
 from cqr_spark.estimator import CQR
 from cqr_spark.model import CQRModel
 from cqr_spark.runtime.stages import stages_hidden
@@ -35,7 +35,8 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
     Attributes
     ----------
     model_ : CQRModel
-        The fitted model, for `explain`, `evaluate` and `save`. It is None if there were too few rows for intervals.
+        The fitted model, for `explain`, `evaluate` and `save`. It takes tables, such as ``pandas.DataFrame(X)``, and
+        the target's name is in its `targets`. It is None if there were too few rows for intervals.
 
     Examples
     --------
@@ -67,7 +68,7 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
         if y is None:
             raise CQRError("CQRRegressor requires y to be passed, but the target y is None.")
         target = y.name if isinstance(getattr(y, "name", None), str) and y.name else "y"
-        while fold(target) in map(fold, rows.columns):
+        while fold(target) in map(fold, map(str, rows.columns)):
             target += "_"
         y = validation.column_or_1d(validation.check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
         validation.check_consistent_length(rows, y)
@@ -122,7 +123,13 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
         else:  # Before scikit-learn 1.6.
             self._check_feature_names(rows, reset=reset)
             self._check_n_features(rows, reset=reset)
-        return pd.DataFrame(rows).set_axis(list(getattr(self, "feature_names_in_", range(rows.shape[1]))), axis=1)
+        rows = pd.DataFrame(rows)
+        if reset:
+            self._labels = list(rows.columns)
+        elif is_frame(X) and list(rows.columns) != self._labels and set(rows.columns) == set(self._labels):
+            # scikit-learn checks this only for names that are text.
+            raise CQRError(f"The columns are not in the order that they had at fit, {listing(self._labels)}.")
+        return rows.set_axis(self._labels, axis=1)
 
 
 def _centre_alone(rows: pd.DataFrame, settings: dict[str, Any]) -> Any:

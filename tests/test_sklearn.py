@@ -43,3 +43,14 @@ def test_too_few_rows_give_a_centre_and_no_interval():
     assert np.corrcoef(regressor.predict(x), y)[0, 1] > 0.7
     with pytest.raises(CQRError, match="needs at least 9"):
         regressor.predict_interval(x)
+
+
+def test_a_table_keeps_column_names_that_are_numbers():
+    rows = ROWS[["price", *NUMBERS]].set_axis([0, 1, 2], axis=1)
+    regressor = CQRRegressor(quantile_model=QUICK, exclude=[2]).fit(rows[[1, 2]], rows[0])
+    expected = CQR(target="price", features=["area"], quantile_model=QUICK).fit(ROWS)
+    assert regressor.model_.features == ["1"]
+    assert np.corrcoef(regressor.predict(rows[[1, 2]]), expected.transform(ROWS)["prediction"])[0, 1] > 0.95
+    np.testing.assert_array_equal(regressor.model_.transform(rows)["prediction"], regressor.predict(rows[[1, 2]]))
+    with pytest.raises(CQRError, match="not in the order"):
+        regressor.predict(rows[[2, 1]])

@@ -234,8 +234,5 @@ def _check_sentinel(found: Evidence, role: str | None, s: CsvSettings) -> None:
     if role in ("any", "number") and counts["negative"] == counts["sentinel"] > max(counts["present"] / 100, 5):
         if "na_values" not in s.model_fields_set:
             raise _Doubt("sentinel")
-        log.warning(
-            "In {}, a column often has {}. If that means missing, put it in na_values.".format(
-                *found.examples["sentinel"]
-            )
-        )
+        file, value = found.examples["sentinel"]
+        log.warning(f"In {file}, a column often has {value}. If that means missing, put it in na_values.")

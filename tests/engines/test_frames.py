@@ -40,3 +40,12 @@ def test_the_readme_example_runs_and_reports_without_importing_pyspark(tmp_path)
     more += "import sys; print([name for name in sys.modules if 'pyspark' in name or 'py4j' in name])"
     done = subprocess.run([sys.executable, "-c", example + more], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.endswith("[]\n") and (tmp_path / "report/report.html").exists(), done.stderr
+
+
+def test_what_only_polars_or_pandas_can_hold_passes_through():
+    model, wide = ESTIMATOR.fit(ROWS), pl.from_pandas(ROWS).cast({"shop": pl.Int128})
+    out = model.transform(wide)
+    assert out["shop"].equals(wide["shop"]) and out["upper"].to_list() == model.transform(ROWS)["upper"].tolist()
+    noted = ROWS.rename_axis(columns="measure")
+    noted.attrs["source"] = "survey"
+    assert (model.transform(noted).attrs, model.transform(noted).columns.name) == ({"source": "survey"}, "measure")

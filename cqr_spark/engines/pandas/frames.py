@@ -17,11 +17,11 @@ def as_pandas(data: Any) -> pd.DataFrame:
     if not is_frame(data):
         raise CQRError(
             f"Expected a Spark, pandas, Polars or Arrow table, and got {type(data).__name__}. "
-            "For arrays, use cqr_spark.sklearn.CQRRegressor."
+            "Wrap an array in pandas.DataFrame, or fit and predict with cqr_spark.sklearn.CQRRegressor."
         )
     if isinstance(data, pd.DataFrame):
         return data
-    table = data.lazy().collect().to_arrow() if _is_polars(data) else data
+    table = _polars_to_arrow(data) if _is_polars(data) else data
     # As floats, whole numbers would lose digits, and be spelt with a point as categories.
     return table.to_pandas(integer_object_nulls=True, ignore_metadata=True)
 
@@ -41,11 +41,21 @@ def like(data: Any, frame: pd.DataFrame) -> Any:
 def beside(data: Any, new: pd.DataFrame) -> Any:
     """Return the columns of `data`, untouched, and then those of `new`."""
     if isinstance(data, pd.DataFrame):
-        return pd.concat([data, new], axis=1)
+        both = pd.concat([data, new], axis=1)
+        both.attrs, both.columns.name = data.attrs, data.columns.name
+        return both
     added = like(data, new)
     if _is_polars(data):
         return data.with_columns(added.get_columns())
     return pa.table([*data.columns, *added.columns], names=[*data.schema.names, *added.schema.names])
+
+
+def _polars_to_arrow(data: Any) -> pa.Table:
+    import polars
+
+    frame = data.lazy().collect()
+    wide = [name for name, kind in frame.schema.items() if str(kind).endswith("Int128")]  # Arrow has no such type.
+    return frame.cast(dict.fromkeys(wide, polars.Decimal(38, 0))).to_arrow()
 
 
 def _is_polars(data: Any) -> bool:
