@@ -14,7 +14,8 @@ from lightgbm import LGBMRegressor
 from mapie.regression import ConformalizedQuantileRegressor
 from sklearn.datasets import load_diabetes
 x, y = load_diabetes(return_X_y=True)
-model = ConformalizedQuantileRegressor(LGBMRegressor(objective="quantile", verbose=-1)).fit(x[:260], y[:260])
+model = ConformalizedQuantileRegressor(LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1))
+model.fit(x[:260], y[:260])
 model.conformalize(x[260:350], y[260:350]).predict_interval(x[350:])
 """
 
