@@ -35,6 +35,12 @@ def time_zone(name: str) -> datetime.tzinfo:
     return datetime.timezone(datetime.timedelta(seconds=-seconds if fixed[1] == "-" else seconds))
 
 
+def factorized(values: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Each value's place among the distinct ones. Objects stay objects, since pandas' own times may end in 2262."""
+    which, distinct = pd.factorize(values.to_numpy() if values.dtype == object else values)
+    return which, pd.Series(distinct, dtype=distinct.dtype)
+
+
 def wall_clock(values: pd.Series, zone: str) -> np.ndarray:
     """Dates and times of any pandas type as ``datetime64[us]``. Those that have a time zone are moved into `zone`."""
     if isinstance(values.dtype, pd.DatetimeTZDtype):
@@ -42,7 +48,7 @@ def wall_clock(values: pd.Series, zone: str) -> np.ndarray:
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "M":
         return values.to_numpy().astype("datetime64[us]")
 
-    which, distinct = pd.factorize(values)
+    which, distinct = factorized(values)
     given = [time.start_time if isinstance(time, pd.Period) else time for time in distinct]
     zoned = [i for i, time in enumerate(given) if getattr(time, "tzinfo", None)]
     times = np.array([*(t.replace(tzinfo=None) if hasattr(t, "tzinfo") else t for t in given), "NaT"], "datetime64[us]")

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from cqr_spark.errors import CQRError
-from cqr_spark.schema.times import in_seconds, parse_times, spelt, wall_clock
+from cqr_spark.schema.times import factorized, in_seconds, parse_times, spelt, wall_clock
 
 NAMES_THINGS = pd.Interval | datetime.time | uuid.UUID
 """Types that Spark lacks, and whose values serve as categories."""
@@ -63,7 +63,7 @@ def convert(values: pd.Series, held: str, wanted: str, time_zone: str) -> np.nda
         )
         return np.fromiter(rows, object, len(values))
     plain = isinstance(values.dtype, np.dtype) and values.dtype != object
-    return values.to_numpy(float) if plain else values.astype(object).to_numpy(float, na_value=np.nan)
+    return values.to_numpy(float) if plain else values.astype(object).to_numpy(na_value=np.nan).astype(float)
 
 
 def refuse_mixed(values: pd.Series) -> None:
@@ -75,8 +75,7 @@ def refuse_mixed(values: pd.Series) -> None:
 
 
 def _as_text(values: pd.Series, held: str, time_zone: str) -> np.ndarray:
-    which, distinct = pd.factorize(values)
-    known = pd.Series(distinct)
+    which, known = factorized(values)
     known = known.astype(known.cat.categories.dtype) if isinstance(known.dtype, pd.CategoricalDtype) else known
     text: Any = map(str, known)
     if held == "time" and not all(type(day) is datetime.date for day in known):
