@@ -1,5 +1,6 @@
 """What an engine must offer. Nothing here decides anything: `fitting` does, the same way for both engines."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -161,6 +162,11 @@ class Sampled:
     table: Table
     sample: Table
     rate: float
+
+
+def for_each_here(count: int, work: Callable[[Any, int, int], Any], state: Any) -> list[Any]:
+    """`Table.for_each` in this process: one piece at a time, with every core."""
+    return [work(state, i, os.cpu_count() or 1) for i in range(count)]
 
 
 def packing(columns: Sequence[Column]) -> tuple[list[Column], list[Column]]:

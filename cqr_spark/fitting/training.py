@@ -56,11 +56,8 @@ class _Rows:
     def train(self, fit_band: "Callable[[Training, int, int], Band]") -> tuple[Encoder, list[Band]]:
         from cqr_spark.quantile_models.training import Training  # LightGBM is slow to import, and scoring needs none.
 
-        s, header, labels = (
-            self.settings,
-            self.header,
-            Labels(self.settings.targets, [[] for _ in self.settings.targets]),
-        )
+        s, header = self.settings, self.header
+        labels = Labels(s.targets, [[] for _ in s.targets])
         columns, left_out = choose_features(header, s, s.features)
         _require_features(columns, left_out)
         log.info("Splitting the table")

@@ -1,6 +1,5 @@
 """`engines.protocol.Table` on a pandas frame. Its values are NumPy arrays."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import copy
@@ -14,7 +13,7 @@ from cqr_spark.engines.pandas.columns import convert, decoded, kind_of, refuse_m
 from cqr_spark.engines.pandas.frames import as_pandas, beside
 from cqr_spark.engines.pandas.hashing import xxhash64
 from cqr_spark.engines.pandas.totals import add_up, numbered
-from cqr_spark.engines.protocol import CHANGING_TABLE, How, Ops, Sampled, Value, packing
+from cqr_spark.engines.protocol import CHANGING_TABLE, How, Ops, Sampled, Value, for_each_here, packing
 from cqr_spark.errors import CQRError
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column, Header, Inputs, Text, missing_places, take
@@ -213,7 +212,7 @@ class PandasTable:
         return nullcontext(self)
 
     def for_each(self, count: int, work: Callable[[Any, int, int], Any], state: Any, megabytes: float) -> list[Any]:
-        return [work(state, i, os.cpu_count() or 1) for i in range(count)]
+        return for_each_here(count, work, state)
 
     def plain_errors(self) -> AbstractContextManager[None]:
         return np.errstate(invalid="ignore")  # As in Spark, arithmetic on what is missing or infinite is silent.

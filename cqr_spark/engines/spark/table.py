@@ -15,7 +15,7 @@ from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from cqr_spark.engines.protocol import DECILES, How, Ops, Sampled, packing
+from cqr_spark.engines.protocol import DECILES, How, Ops, Sampled, for_each_here, packing
 from cqr_spark.engines.spark import udf
 from cqr_spark.engines.spark.columns import SparkColumns, col, finite
 from cqr_spark.engines.spark.exchange import Parcel, collect, distribute, is_connect, kept
@@ -173,7 +173,7 @@ class SparkTable(SparkColumns):
 
     def for_each(self, count: int, work: Callable[[Any, int, int], Any], state: Any, megabytes: float) -> list[Any]:
         if count == 1 or (is_connect(self.spark) and megabytes > _MOST_MEGABYTES_ON_CONNECT):
-            return [work(state, i, os.cpu_count() or 1) for i in range(count)]
+            return for_each_here(count, work, state)
         parcel = Parcel(self.spark, state)
 
         def run(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
