@@ -13,7 +13,7 @@ class TooFewRows(CQRError):
 
 
 class GateFailed(CQRError):
-    """A job finished and wrote its results, but they fail a check that the user asked for."""
+    """A job's results fail a check that the user asked for."""
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -27,9 +27,11 @@ class CQR:
     Examples
     --------
     >>> model = CQR(target="price", alpha=0.1, calibrate_by="town").fit(houses)
-    >>> list(model.transform(new_houses))[-4:]
-    ['prediction', 'lower', 'upper', 'calibrated_on']
+    >>> list(model.transform(new_houses))[-5:]
+    ['prediction', 'lower', 'upper', 'calibrated_on', 'caveat']
     """
+
+    _guarded = True
 
     def __init__(self, **settings: Any) -> None:
         self.settings = Settings(**settings)
@@ -56,7 +58,13 @@ class CQR:
         table = open_table(data)
         other = None if calibration is None else open_table(calibration, table.time_zone)
         with table.plain_errors(), (other or table).plain_errors():
-            state, summary = fit_model(self.settings, table, other)
+            state, summary = fit_model(self.settings, table, other, self._guarded)
         model = CQRModel(self.settings.model_dump(), summary, state)
         log.info(f"Fitted {model!r}")
         return model
+
+
+class Unguarded(CQR):
+    """A `CQR` for rows that cqr_spark has built itself. It gives no caveats, and calibrates on whatever it is given."""
+
+    _guarded = False

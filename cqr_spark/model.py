@@ -206,7 +206,10 @@ class CQRModel(Model):
     scores_without_spark: ClassVar[bool] = True
 
     def transform(self, data: Any, *, prefix: str = "") -> Any:
-        """Return every row and column of a table, with `prediction`, `lower` and `upper`.
+        """Return every row and column of a table, with `prediction`, `lower`, `upper` and `caveat`.
+
+        `caveat` is null unless the row is unlike the calibration rows. It then says why, as in `missing: area`, and
+        the interval is wider by as much as that matters.
 
         Parameters
         ----------
@@ -217,8 +220,8 @@ class CQRModel(Model):
 
         Examples
         --------
-        >>> list(model.transform(new_houses, prefix="price_"))[-3:]
-        ['price_prediction', 'price_lower', 'price_upper']
+        >>> list(model.transform(new_houses, prefix="price_"))[-4:]
+        ['price_prediction', 'price_lower', 'price_upper', 'price_caveat']
         """
         return self._open(data).with_results(self.state.predict_task, self.columns, prefix)
 
@@ -248,7 +251,7 @@ class CQRModel(Model):
 
     @shown_in_notebooks()
     def evaluate(self, data: Any, *, by: str | list[str] | None = None) -> Evaluation:
-        """Measure coverage and sharpness on labelled rows: overall, by group, and by decile of width and of prediction.
+        """Measure coverage and sharpness on labelled rows: overall, by group, by caveat, and by decile.
 
         Parameters
         ----------
@@ -291,8 +294,8 @@ class CQRModel(Model):
 
         s, table, state = DriftSettings(**settings), self._open(data), self.state
         with table.plain_errors():
-            counts = count_windows(table, state.scorer, [one.clusters for one in state.localisations], s)
-        return Drift(self, drift_tests(counts, state.scorer, state.localisations, s.false_alarm), s.false_alarm)
+            counts = count_windows(table, state.scorer, [one.clusters for one in state.localisations], s, state.bins)
+        return Drift(self, *drift_tests(counts, state, s.false_alarm), s.false_alarm, counts.caveats)
 
     @takes(RecalibrationSettings)
     @shown_in_notebooks()
@@ -302,7 +305,7 @@ class CQRModel(Model):
         Parameters
         ----------
         data : Spark, pandas, Polars or Arrow table
-            Labelled rows that did not train. They all calibrate.
+            Labelled rows. Any that trained the model are left out, and the others all calibrate.
         match : table, optional
             Unlabelled rows. Each calibration cluster is weighted to the share that it has among them.
         {settings}
@@ -321,7 +324,11 @@ class CQRModel(Model):
         other = None if match is None else self._open(match)
         with table.plain_errors():
             state, counts = recalibrate(self.state, table, s, how, other)
-        kept = {key: self.summary[key] for key in ("training_rows", "columns_left_out") if key in self.summary}
+        kept = {
+            key: self.summary[key]
+            for key in ("training_rows", "training_copies", "columns_left_out")
+            if key in self.summary
+        }
         return CQRModel(settings, kept | counts, state, self.file_memory)
 
     def __repr__(self) -> str:

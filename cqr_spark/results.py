@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cqr_spark.checks.validation import as_list
+from cqr_spark.doubt.caveats import CAVEAT, JOINER, MORE, NO_CAVEAT, causes_in_words
 from cqr_spark.errors import CQRError, GateFailed, listing
 from cqr_spark.storage.files import check_report, write_report
 
@@ -73,7 +75,8 @@ class Evaluation(Result):
         Parameters
         ----------
         name : str
-            A column that was given to `evaluate` as `by`; or `group`, `width decile`, `prediction decile` or `target`.
+            A column that was given to `evaluate` as `by`; or `group`, `caveat`, `width decile`,
+            `prediction decile` or `target`.
         method : str, default "cqr"
             `cqr` is the model. `fixed_width` and `uncalibrated` are what it is compared with.
         """
@@ -102,6 +105,15 @@ class Evaluation(Result):
         """The mean width, plus 2/alpha times the mean distance of a miss. Lower is better."""
         return self._one("interval_score")
 
+    @property
+    def caveats(self) -> dict[str, int]:
+        """The number of labelled rows that have each cause of a caveat."""
+        slices = self.by(CAVEAT).groupby("value")["n"].max().drop(NO_CAVEAT, errors="ignore")
+        causes = Counter[str]()
+        for words, rows in slices.items():
+            causes.update(dict.fromkeys((cause for cause in words.split(JOINER) if cause != MORE), int(rows)))
+        return dict(causes.most_common())
+
     @cached_property
     def sample(self) -> pd.DataFrame:
         """A few thousand of the rows, for figures."""
@@ -126,8 +138,8 @@ class Evaluation(Result):
     def to_dict(self) -> dict[str, Any]:
         overall = self.overall.to_dict("records")
         headline = overall[0] if len(overall) == 1 else {}
-        rest = {"overall": overall, "unlabelled_rows": self.unlabelled_rows, "slices": self.metrics.to_dict("records")}
-        return headline | rest
+        rest = {"overall": overall, "unlabelled_rows": self.unlabelled_rows, "caveats": self.caveats}
+        return headline | rest | {"slices": self.metrics.to_dict("records")}
 
     def to_html(self) -> str:
         from cqr_spark.report.evaluation_page import evaluation_page
@@ -138,8 +150,10 @@ class Evaluation(Result):
         shown = ["target", "alpha", "n", "coverage", "coverage_low", "coverage_high", "mean_width", "interval_score"]
         own = self.metrics[self.metrics["method"] == "cqr"]
         asked = own[~own["by"].isin(["overall", "width decile", "prediction decile", "target"])]
+        asked = asked if self.caveats else asked[asked["by"] != CAVEAT]
         tables = [self.overall[shown], *([asked[["by", "value", *shown]]] if len(asked) else [])]
-        return "\n\n".join(one.to_string(index=False, max_rows=20, float_format=_briefly) for one in tables)
+        texts = [one.to_string(index=False, max_rows=20, float_format=_briefly) for one in tables]
+        return "\n\n".join([*texts, *_caveats_in_words(self.caveats)])
 
     def _repr_html_(self) -> str:
         from cqr_spark.report.evaluation_page import evaluation_summary
@@ -166,7 +180,11 @@ class Drift(Result):
     model: "Fitted"
     tests: pd.DataFrame
     """One row for each check, window, target and group. `p_value` is adjusted for their number."""
+    moved: pd.DataFrame
+    """One row for each feature that moved in each window, largest first, with the `finding` as a sentence."""
     false_alarm: float
+    caveats: dict[str, int]
+    """The number of rows that have each cause of a caveat."""
 
     @property
     def alarms(self) -> pd.DataFrame:
@@ -184,7 +202,8 @@ class Drift(Result):
         return bool((self.tests["check"] == "coverage").any())
 
     def to_dict(self) -> dict[str, Any]:
-        summary = {"drift": self.drifted, "labelled": self.labelled, "false_alarm": self.false_alarm}
+        summary: dict[str, Any] = {"drift": self.drifted, "labelled": self.labelled, "false_alarm": self.false_alarm}
+        summary |= {"moved": self.moved.to_dict("records"), "caveats": self.caveats}
         return summary | {"alarms": self.alarms.to_dict("records"), "tests": self.tests.to_dict("records")}
 
     def to_html(self) -> str:
@@ -193,9 +212,22 @@ class Drift(Result):
         return drift_page(self)
 
     def __repr__(self) -> str:
-        if not self.drifted:
-            return f"No drift found in {len(self.tests):,} tests" + ("." if self.labelled else ", without labels.")
-        return " ".join(_alarm_in_words(check, own) for check, own in self.alarms.groupby("check", sort=False))
+        found = [
+            _alarm_in_words(check, own)
+            for check, own in self.alarms.groupby("check", sort=False)
+            if check != "features"
+        ]
+        moved = self.moved.drop_duplicates("feature")
+        if len(moved):
+            found.append(f"Drift: {listing(moved['feature'])} moved.")
+            where = [f"In {window}, " if window != "all" else "" for window in moved["window"]]
+            found += [start + finding for start, finding in zip(where[:5], moved["finding"])]
+        no_drift = f"No drift found in {len(self.tests):,} tests" + ("." if self.labelled else ", without labels.")
+        return " ".join([*(found or [no_drift]), *_caveats_in_words(self.caveats)])
+
+
+def _caveats_in_words(counts: dict[str, int]) -> list[str]:
+    return [f"Rows with a caveat: {causes_in_words(counts)}."] if counts else []
 
 
 def _alarm_in_words(check: str, alarms: pd.DataFrame) -> str:

@@ -13,7 +13,7 @@ from cqr_spark.checks.signatures import takes
 from cqr_spark.checks.validation import fold, refuse_unknown
 from cqr_spark.engines.pandas.frames import as_pandas, is_frame
 from cqr_spark.errors import CQRError, TooFewRows, listing
-from cqr_spark.estimator import CQR
+from cqr_spark.estimator import CQR, Unguarded
 from cqr_spark.model import CQRModel
 from cqr_spark.runtime.stages import stages_hidden
 from cqr_spark.settings import Settings
@@ -136,6 +136,6 @@ def _centre_alone(rows: pd.DataFrame, settings: dict[str, Any]) -> Any:
     """Fit on all the rows, with an interval that is never shown."""
     plain = {"alpha": 0.5, "tails": "symmetric", "calibrate_by": None, "split_by": None, "time_col": None}
     try:
-        return CQR(**settings | plain).fit(rows, calibration=rows)
+        return Unguarded(**settings | plain).fit(rows, calibration=rows)
     except TooFewRows:
         raise TooFewRows(f"n_samples={len(rows)} is too few to train on. Give 10 rows or more.") from None

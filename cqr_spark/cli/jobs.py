@@ -16,6 +16,8 @@ from cqr_spark.cli.inputs import (
     wanted_to_fit,
     wanted_to_use,
 )
+from cqr_spark.doubt.caveats import CAVEAT, causes_in_words
+from cqr_spark.engines.spark.caveat_counts import CaveatCounts
 from cqr_spark.errors import CQRError, GateFailed, listing
 from cqr_spark.estimator import CQR
 from cqr_spark.forecasting.settings import ForecastSettings
@@ -58,6 +60,9 @@ def _score(spark: SparkSession, job: options.Predict, method: str, settings: dic
     model, read = _load(spark, job)
     wanted, kind = wanted_to_use(model, labelled=False), format_of(job.output)
     annotate = getattr(model, "annotate", None) if kind == "h5ad" else None
+    caveats = CaveatCounts(job.prefix + CAVEAT, job.max_caveats) if model.state.scorer.gives_caveats else None
+    if caveats is None and job.max_caveats is not None:
+        raise CQRError("max_caveats needs a model that gives caveats. A forecast has a `status` column in their place.")
     if annotate is None:
         check_output(spark, job.output, job.overwrite)
     data = read(job.input, wanted, as_written=output_format(job.output) == "csv")
@@ -69,11 +74,14 @@ def _score(spark: SparkSession, job: options.Predict, method: str, settings: dic
         settings["future"] = read(job.future, wanted)
     log.info("Scoring")
     if annotate:
-        annotate(data, job.output, explain=method == "explain", overwrite=job.overwrite, **settings)
-        return f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
+        settings |= {"explain": method == "explain", "overwrite": job.overwrite, "max_caveats": job.max_caveats}
+        found = causes_in_words(annotate(data, job.output, **settings))
+        wrote = f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
+        return f"{wrote}\nCaveats: {found or 'none'}."
     out, had = getattr(model, method)(data, **settings), set(getattr(data, "columns", []))
-    rows = write_table(out, job.output, job.partition_by, job.overwrite)
-    return f"Wrote {rows:,} rows to {job.output}, with {listing((c for c in out.columns if c not in had), 16)}."
+    rows = write_table(out, job.output, job.partition_by, job.overwrite, caveats)
+    wrote = f"Wrote {rows:,} rows to {job.output}, with {listing((c for c in out.columns if c not in had), 16)}."
+    return f"{wrote}\n{caveats.in_words()}" if caveats else wrote
 
 
 def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
@@ -176,6 +184,12 @@ def _describe(model: Model, location: str) -> str:
         lines += [
             f"Left out {count:,} rows with no usable {name!r}." for name, count in list(rows.get(key, {}).items())[:5]
         ]
+    if count := rows.get("trained_rows_left_out"):
+        lines.append(f"Left {count:,} rows out of calibration, since they also trained the model.")
+    if left_out := rows.get("columns_left_out"):
+        lines.append(f"Not features: {listing(left_out)}.")
+    for name in rows.get("consider_split_by", []):
+        lines.append(f"If new rows will come from new values of {name!r}, fit again with split_by={name!r}.")
     return "\n".join([*lines, f"Saved the model to {location}."])
 
 

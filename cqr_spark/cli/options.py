@@ -52,9 +52,12 @@ class Fit(Tracks, CellSettings, Reads, Settings):
 
 
 class Predict(UsesModel, WritesTable):
-    """Add prediction, lower and upper to every row."""
+    """Add prediction, lower, upper and caveat to every row."""
 
     prefix: str = Field("", description="Put before the name of each new column.")
+    max_caveats: float | None = Field(
+        None, ge=0, le=1, description="Fail, and write nothing, if more than this share of the rows have a caveat."
+    )
 
 
 class Explain(Predict):

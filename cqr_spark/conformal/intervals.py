@@ -6,12 +6,13 @@ formulas that Spark also evaluates natively take their `minimum` and `maximum` f
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from cqr_spark.conformal.ranks import exact
+from cqr_spark.conformal.ranks import exact, tail_share
 
 _PAD = 4 * np.finfo(float).eps
 _SIDES = {"symmetric": ["both"], "asymmetric": ["lower", "upper"], "upper": ["upper"], "lower": ["lower"]}
@@ -29,7 +30,7 @@ def edges(score: str, lo: Any, centre: Any, hi: Any, min_width: Any, ops: Any = 
     """The two points that a threshold moves outward, and the unit that it is measured in."""
     if score == "absolute":
         return centre, centre, 1.0
-    return lo, hi, ops.maximum(hi - lo, min_width) if score == "cqr_scaled" else 1.0
+    return lo, hi, ops.maximum(ops.maximum(hi - lo, lo - hi), min_width) if score == "cqr_scaled" else 1.0
 
 
 def conformity(side: str, y: Any, lo: Any, hi: Any, unit: Any, ops: Any = np) -> Any:
@@ -49,6 +50,8 @@ class Rule:
     ceiling: np.ndarray
     integer: np.ndarray
     min_width: np.ndarray
+    centre: str = "given"
+    """Where the centre comes from: `trained`, `given`, or `format 1`, whose models move it into their interval."""
 
     @property
     def sides(self) -> list[str]:
@@ -57,6 +60,21 @@ class Rule:
     def side_alpha(self, alpha: float) -> Fraction:
         """The share of misses that each calibrated side may have."""
         return exact(alpha) / len(self.sides)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        """For each level, the share of rows meant to lie beyond each finite bound."""
+        return np.array([tail_share(alpha, self.tails) for alpha in self.alphas])
+
+    @cached_property
+    def centred_levels(self) -> np.ndarray:
+        """The levels whose intervals always hold the prediction. Elsewhere that would cost much width."""
+        return np.flatnonzero((self.shares <= 0.25) & (self.centre == "trained" and self.tails == "symmetric"))
+
+    @cached_property
+    def reversed_levels(self) -> np.ndarray:
+        """The levels whose one bound lies on the far side of the centre, so that their band runs from high to low."""
+        return np.flatnonzero((self.shares > 0.5) & (self.centre != "format 1"))
 
     def only(self, target: int) -> "Rule":
         arrays = ("floor", "ceiling", "integer", "min_width")
@@ -67,6 +85,8 @@ class Rule:
         out[..., 0], out[..., 1], out[..., 2] = tidy(
             band[..., 0], band[..., 1], band[..., 2], self.floor[:, None], self.ceiling[:, None]
         )
+        for level in self.reversed_levels:
+            out[:, :, level] = out[:, :, level, ::-1].copy()
         return out
 
     def scores(self, band: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
@@ -84,25 +104,37 @@ class Rule:
         inside_out = lower > upper
         if inside_out.any():
             lower[inside_out] = upper[inside_out] = (lower[inside_out] + upper[inside_out]) / 2
-        for bound in (lower, upper):
-            np.clip(bound, self.floor[:, None], self.ceiling[:, None], out=bound)
-            if self.integer.any():
-                bound[:, self.integer] = np.rint(bound[:, self.integer]) + 0.0  # Adding 0 turns -0 into 0.
-        return lower, upper
+        return self.limited(lower), self.limited(upper)
+
+    def limited(self, values: np.ndarray) -> np.ndarray:
+        """Clip and round ``[row, target, level]`` values, in place."""
+        np.clip(values, self.floor[:, None], self.ceiling[:, None], out=values)
+        if self.integer.any():
+            values[:, self.integer] = np.rint(values[:, self.integer]) + 0.0  # Adding 0 turns -0 into 0.
+        return values
 
     def intervals(self, band: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`bounds`, with each level widened to contain the narrower ones."""
-        lower, upper = self.bounds(band, q)
-        order = np.argsort(self.alphas)[::-1]
-        for narrow, wide in pairwise(order):
+        return self.nested(band[:, :, 0, 1], *self.bounds(band, q))
+
+    def nested(self, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Widen bounds in place, to contain the narrower levels' and, at the `centred_levels`, the prediction."""
+        prediction = self.prediction(centre, lower, upper) if len(self.centred_levels) else centre
+        for level in self.centred_levels:
+            np.minimum(lower[:, :, level], prediction, out=lower[:, :, level])
+            np.maximum(upper[:, :, level], prediction, out=upper[:, :, level])
+        for narrow, wide in pairwise(np.argsort(self.alphas)[::-1]):
             lower[:, :, wide] = np.minimum(lower[:, :, wide], lower[:, :, narrow])
             upper[:, :, wide] = np.maximum(upper[:, :, wide], upper[:, :, narrow])
         return lower, upper
 
-    def prediction(self, band: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
-        """``[row, target]``: the centre, moved into the narrowest interval where it lies outside."""
-        level = np.argmax(self.alphas)
-        return np.clip(band[:, :, level, 1], lower[:, :, level], upper[:, :, level])
+    def prediction(self, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """``[row, target]``: the centre, which is rounded if it was trained on whole numbers."""
+        if self.centre == "format 1":
+            narrowest = np.argmax(self.alphas)
+            return np.clip(centre, lower[:, :, narrowest], upper[:, :, narrowest])
+        rounded = self.centre == "trained" and self.integer.any()
+        return self.limited(centre[:, :, None].copy())[:, :, 0] if rounded else centre
 
     def width(self, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
         """With one tail, the distance from the centre to the calibrated bound."""

@@ -94,8 +94,11 @@ class Table(Protocol):
     def distinct(self) -> Self:
         """Keep one of each different row, in a table that `only` made."""
 
-    def lookup(self, key: str, found: pd.DataFrame) -> Self:
-        """Add the columns of the row of `found` whose whole number `key` is the row's own. Other rows go."""
+    def lookup(self, key: str, found: pd.DataFrame, *, keep_all: bool = False) -> Self:
+        """Add the columns of the row of `found` whose whole number `key` is the row's own.
+
+        Other rows go; or, with `keep_all`, they stay, and the added numbers are missing there.
+        """
 
     def copy_numbers(self, digest: Value, content: list[Value]) -> Value:
         """Number the rows that share a digest from 1, in the order of their content."""
@@ -114,6 +117,9 @@ class Table(Protocol):
 
         With `slices`, that is done for each in turn as one more key. `slice` numbers it, and `value` is its text.
         """
+
+    def grouped(self, totals: dict[str, tuple[How, Value]], by: dict[str, Value]) -> Self:
+        """Do as `totals`, for more keys than this process should hold: the result stays with the engine."""
 
     def order_statistics(
         self,
@@ -138,6 +144,9 @@ class Table(Protocol):
 
     def map(self, task: Task, **keep: Value) -> Self:
         """Run a task on each batch, and keep only its fields and `keep`."""
+
+    def beside(self, task: Task) -> Self:
+        """Run a task on each batch, and add its fields."""
 
     def summarise(self, task: Summary) -> Self:
         """Run a task over all the batches of each part of the table, and keep the rows that it gives."""

@@ -12,39 +12,59 @@ import pandas as pd
 from cqr_spark.conformal.intervals import SLOTS, Rule, tidy
 from cqr_spark.conformal.ranks import conformal_rank
 from cqr_spark.conformal.thresholds import Thresholds, plan_thresholds
+from cqr_spark.doubt.guesses import Guesses
 from cqr_spark.engines.protocol import CHANGING_TABLE, Sampled, Table
 from cqr_spark.errors import CQRError
-from cqr_spark.fitting.labels import Census, Labels, take_census
+from cqr_spark.fitting.calibration_rows import CalibrationRows, check_rows
+from cqr_spark.fitting.doubts import learn_doubt, with_trends
+from cqr_spark.fitting.labels import Census, Labels
 from cqr_spark.fitting.monitoring import cluster_sizes, miss_rates
 from cqr_spark.fitting.samples import DRAW, sample_rows, sampled
 from cqr_spark.fitting.score_counts import gather_counts, score_of
 from cqr_spark.localise.clusters import Clusters, learn_clusters
 from cqr_spark.localise.embedding import learn_embedding
-from cqr_spark.localise.localisation import matching_weights
+from cqr_spark.localise.localisation import Localisation, matching_weights
 from cqr_spark.quantile_models.bands import complete
+from cqr_spark.scoring.feature_bins import MOST_FEATURES, learn_bins
 from cqr_spark.scoring.scorer import Quantiles, Scorer
-from cqr_spark.scoring.state import State
+from cqr_spark.scoring.state import State, Taught
 from cqr_spark.scoring.tasks import Place, band_names
 from cqr_spark.settings import RecalibrationSettings, Settings
 
 log = logging.getLogger("cqr_spark")
 
 
-def count_calibration_rows(table: Table, quantiles: Quantiles, s: Settings) -> tuple[Census, dict[str, Any]]:
-    """Check a table whose rows all calibrate. Also return the counts of those that lack a label, for the summary."""
-    for column in quantiles.required:
-        table.header.bind(column)
-    census = take_census(table, Labels.of(quantiles), s.calibrate_by, quantiles.rule)
-    return census, {"unlabelled_rows": census.report(Labels.of(quantiles), quantiles.rule, "table")}
-
-
 def calibrate(
-    table: Table, quantiles: Quantiles, census: Census, s: Settings, alphas: Any = None, match: Table | None = None
+    rows: CalibrationRows,
+    quantiles: Quantiles,
+    taught: Taught,
+    s: Settings,
+    alphas: Any = None,
+    match: Table | None = None,
+    kept: Quantiles | None = None,
+    earlier: np.ndarray | Guesses | None = None,
 ) -> State:
-    """Find the thresholds, at ``alphas[target, level]`` if those differ from the rule's.
+    """Find the thresholds, at ``alphas[target, level]`` if those differ from the rule's, and what to doubt.
 
-    With `match`, clusters are weighted to the shares that they have in that table.
+    With `match`, clusters are weighted to the shares that they have in that table. `kept` takes the place of
+    `quantiles` once they have been judged. `earlier` is as for `learn_doubt`.
     """
+    scorer, localisations = _thresholds(rows.table, quantiles, rows.census, s, alphas, match)
+    scorer, kept, bins = replace(scorer, gives_caveats=taught.guarded), kept or quantiles, None
+    if sample := rows.sample:
+        if not kept.trends.carried:
+            kept = with_trends(kept, sample.inputs, sample.x, sample.y, carried=False)
+        scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
+        encoder = kept.encoder
+        features = dict.fromkeys([*kept.ranked().tolist(), *range(encoder.width)])
+        watched = np.array([j for j in features if j not in encoder.timed + encoder.calendar_rows], np.int64)
+        bins = learn_bins(sample.x, watched[:MOST_FEATURES], np.isin(watched[:MOST_FEATURES], list(encoder.categories)))
+    return State(replace(scorer, quantiles=kept), localisations, taught, bins)
+
+
+def _thresholds(
+    table: Table, quantiles: Quantiles, census: Census, s: Settings, alphas: Any, match: Table | None
+) -> tuple[Scorer, list[Localisation]]:
     log.info(f"Calibrating on {census.labelled:,} rows")
     rule = quantiles.rule
     alphas = np.tile(rule.alphas, (len(quantiles.targets), 1)) if alphas is None else alphas
@@ -53,7 +73,7 @@ def calibrate(
         scorer = Scorer(quantiles, census.groups, thresholds, isinstance(s.target, list), isinstance(s.alpha, list))
         localisations = gather_counts(bands, scorer, clusters, s)
         if match is None:
-            return State(scorer, localisations)
+            return scorer, localisations
         wanted = cluster_sizes(match, scorer, clusters)
         weights = [matching_weights(one.sizes, sizes) for one, sizes in zip(localisations, wanted)]
         q = thresholds.q.copy()
@@ -61,7 +81,7 @@ def calibrate(
             q[:, t] = replace(localisation, weights=weights[t]).weighted_thresholds(rule, alphas[t], q[:, t])
         scorer = replace(scorer, thresholds=thresholds.with_pool_thresholds(q))
         recounted = gather_counts(bands, scorer, clusters, s)
-        return State(scorer, [replace(one, weights=own) for one, own in zip(recounted, weights)])
+        return scorer, [replace(one, weights=own) for one, own in zip(recounted, weights)]
 
 
 def recalibrate(
@@ -69,16 +89,17 @@ def recalibrate(
 ) -> tuple[State, dict[str, Any]]:
     """Calibrate the same bands on other rows. Also return counts of the rows that were used and left out."""
     quantiles, adaptive, alphas = state.scorer.quantiles, None, None
-    census, summary = count_calibration_rows(table, quantiles, s)
+    rows = check_rows(table, quantiles, s, "table", state.taught.guarded, state.taught.rows)
     if how.adaptive:  # Gibbs and Candès (2021), with a window of rows for a step.
         wanted = np.tile(quantiles.rule.alphas, (len(quantiles.targets), 1))
         before = wanted if state.adaptive_alphas is None else state.adaptive_alphas
-        adaptive = before + how.step_size * np.nan_to_num(wanted - miss_rates(table, state.scorer))
+        adaptive = before + how.step_size * np.nan_to_num(wanted - miss_rates(rows.table, state.scorer))
         # The level may ask for more than any score can give. It then gets the largest.
-        least = np.ceil(1e6 * len(quantiles.rule.sides) / (census.counts.sum(axis=0, keepdims=True).T + 1)) / 1e6
+        least = np.ceil(1e6 * len(quantiles.rule.sides) / (rows.census.counts.sum(axis=0, keepdims=True).T + 1)) / 1e6
         alphas = np.clip(adaptive.round(6), least, 0.99)
-    new = calibrate(table, quantiles, census, s, alphas, match)
-    return replace(new, adaptive_alphas=adaptive), summary | {"calibration_rows": census.labelled}
+    guesses = state.scorer.doubt.guesses if state.scorer.doubt else None
+    new = calibrate(rows, quantiles, state.taught, s, alphas, match, earlier=guesses)
+    return replace(new, adaptive_alphas=adaptive), rows.summary
 
 
 @contextmanager
@@ -129,7 +150,7 @@ def _given_bands(table: Table, quantiles: Quantiles) -> Table:
         lo, centre, hi = complete(*(part and table.read(part) for part in band.given))
         parts = tidy(lo, centre, hi, float(rule.floor[t]), float(rule.ceiling[t]), table.ops)
         for level in range(len(rule.alphas)):
-            columns |= zip(band_names(t, level), parts)
+            columns |= zip(band_names(t, level), parts[::-1] if level in rule.reversed_levels else parts)
     return table.only(columns)
 
 

@@ -11,13 +11,18 @@ import pandas as pd
 from scipy import stats
 
 from cqr_spark.conformal.metrics import holm
+from cqr_spark.fitting.moved_features import EVENTS, in_words, largest_moves
 from cqr_spark.localise.clusters import FAR_SHARE
 from cqr_spark.localise.localisation import Localisation
+from cqr_spark.schema.encoding import Encoder
 from cqr_spark.scoring.counting import WindowCounts
+from cqr_spark.scoring.feature_bins import FeatureBins
 from cqr_spark.scoring.scorer import Scorer
+from cqr_spark.scoring.state import State
 
 COLUMNS = ["check", "window", "target", "alpha", "group", "n", "observed", "expected", "p_value", "alarm"]
-_LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005}
+_MOVED = ["window", "feature", "observed", "expected", "finding"]
+_LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005, "features": 0.1}
 """On a huge table everything is significant. An alarm also needs a difference that could matter."""
 # Centroids were fitted to the calibration rows, which therefore lie nearer to them, and spread over them more evenly,
 # than new rows do. Both allowances were set by simulation, with 1 to 40 features and 100 to 3,000 calibration rows.
@@ -25,8 +30,9 @@ _FAR_ROWS_PER_CLUSTER = 0.25
 _MORE_VARIANCE = 0.5
 
 
-def drift_tests(counts: WindowCounts, scorer: Scorer, localisations: list[Localisation], level: float) -> pd.DataFrame:
-    """One row for each test, with its adjusted p-value."""
+def drift_tests(counts: WindowCounts, state: State, level: float) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return a row for each test, with its adjusted p-value; and one for each feature that moved in each window."""
+    scorer, localisations, moves = state.scorer, state.localisations, pd.DataFrame(columns=_MOVED)
     parts = [_coverage(counts.misses, scorer)] if len(counts.misses) else []
     for t, own in counts.inputs.groupby("target"):
         target, localisation = scorer.quantiles.targets[t], localisations[t]
@@ -39,12 +45,39 @@ def drift_tests(counts: WindowCounts, scorer: Scorer, localisations: list[Locali
             # Good and Turing: new groups turn up about as often as groups seen once did.
             sizes = scorer.thresholds.counts.max(axis=1)
             parts.append(_excess("unseen groups", totals, "unseen", np.sum(sizes == 1) + 1, sizes.sum() + 2))
+    if state.bins and len(counts.bins):
+        moves = _moves(counts, state.bins, scorer.quantiles.encoder)
+        each = moves.groupby("window", as_index=False).agg(
+            n=("n", "max"), observed=("change", "max"), p_value=("p_value", "min")
+        )
+        parts.append(each.assign(check="features", expected=0.0))
     tests = pd.DataFrame([row for part in parts for row in part.to_dict("records")]).reindex(columns=COLUMNS)
     tests["p_value"] = holm(tests["p_value"].to_numpy())
     matters = (tests["observed"] - tests["expected"]).abs() >= tests["check"].map(_LEAST_EFFECT)
     tests["alarm"] = (tests["p_value"] < level) & matters
     tests = tests.sort_values(["check", "target", "alpha", "window", "group"], na_position="first", ignore_index=True)
-    return tests.assign(window=np.array(counts.windows, dtype=object)[tests["window"]])
+    if state.bins and len(moves):
+        alarms = tests.loc[tests["alarm"] & (tests["check"] == "features"), "window"]
+        clear = (moves["p_value"] * len(tests) < level) | (
+            moves["p_value"] == moves.groupby("window")["p_value"].transform("min")
+        )
+        moves = moves[clear & moves["window"].isin(alarms)].sort_values(
+            ["change", "window"], ascending=False, kind="stable"
+        )
+        moves = in_words(moves, state.bins, scorer.quantiles.encoder)[_MOVED].reset_index(drop=True)
+    names = np.array(counts.windows, dtype=object)
+    return tests.assign(window=names[tests["window"]]), moves.assign(window=names[moves["window"].to_numpy(int)])
+
+
+def _moves(counts: WindowCounts, bins: FeatureBins, encoder: Encoder) -> pd.DataFrame:
+    """Test each feature's largest move, allowing for all the moves that a window could have shown."""
+    moves = largest_moves(counts.bins, len(counts.windows), bins, encoder)
+    moves = moves.assign(change=moves["rows"] / moves["n"] - moves["before"] / moves["sampled"], p_value=1.0)
+    moves = moves.assign(observed=moves["rows"] / moves["n"], expected=moves["before"] / moves["sampled"])
+    large = moves[moves["change"] >= _LEAST_EFFECT["features"]]
+    p = _excess("", large, "rows", large["before"].to_numpy() + 1, large["sampled"].to_numpy() + 1.5)["p_value"]
+    moves.loc[large.index, "p_value"] = np.minimum(p * EVENTS * len(bins.features), 1)
+    return moves
 
 
 def _excess(check: str, counts: pd.DataFrame, column: str, beyond: Any, places: Any) -> pd.DataFrame:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from cqr_spark.checks.limits import check_limit
 from cqr_spark.conformal.metrics import wilson_interval
+from cqr_spark.doubt.caveats import CAVEAT, NO_CAVEAT
 from cqr_spark.engines import in_memory
 from cqr_spark.engines.protocol import DECILES, How, Table, Value
 from cqr_spark.fitting.labels import Labels
@@ -25,7 +26,7 @@ _SAMPLE_ROWS, _SAMPLE_VALUES = 3_000, 3_000_000
 
 def evaluate(table: Table, scorer: Scorer, by: list[str]) -> tuple[pd.DataFrame, dict[str, int]]:
     """Return a row of metrics for each target, level, slice and method; and the rows that lack each target."""
-    labels = Labels.of(scorer.quantiles)
+    labels, by = Labels.of(scorer.quantiles), [name for name in by if name != CAVEAT or name in table.header]
     asked = [table.read(Column(name, "text"), "column to slice by") for name in by]
     totals: list[tuple[How, Value]] = [("rows", None), *(("count", value) for value in labels.values(table))]
     totals += [("about distinct", value) for value in asked]
@@ -34,7 +35,7 @@ def evaluate(table: Table, scorer: Scorer, by: list[str]) -> tuple[pd.DataFrame,
     for column in scorer.quantiles.required:
         table.header.bind(column)
 
-    keep, names = {}, {"overall": "overall", "group": "group", "zero": "target"}
+    keep, names = {}, {"overall": "overall", "group": "group", "zero": "target", CAVEAT: CAVEAT}
     cut = {"cqr_width": "number", "prediction": "number"}
     names |= {"cqr_width": "width decile", "prediction": "prediction decile"}
     for i, (name, text, distinct) in enumerate(zip(by, asked, counts[len(labels.targets) :])):
@@ -52,7 +53,7 @@ def evaluate(table: Table, scorer: Scorer, by: list[str]) -> tuple[pd.DataFrame,
     results = table.map(Assess(scorer), **keep)
     is_small = rows * scorer.thresholds.alphas.size <= _ON_THE_DRIVER
     with nullcontext(in_memory(results)) if is_small else results.kept() as results:
-        sliced = ["overall", "zero", *(["group"] if len(scorer.groups) else []), *dict.fromkeys([*keep, *cut])]
+        sliced = ["overall", "zero", *(["group"] if len(scorer.groups) else []), *dict.fromkeys([*keep, *cut, CAVEAT])]
         edges = _decile_edges(results, list(cut))
         found = _aggregate(results.lookup("interval", edges), sliced, cut)
     found = _name_slices(found, scorer, edges.set_index("interval"), {n: kind for n, kind in cut.items() if n in keep})
@@ -118,7 +119,7 @@ def _name_slices(found: pd.DataFrame, scorer: Scorer, edges: pd.DataFrame, range
         own, limits = (found["by"] == name) & found["place"].notna(), edges.filter(like=f"{name}_edge_")
         pairs = zip(found.loc[own, "interval"], found.loc[own, "place"])
         found.loc[own, "value"] = [_range(limits.loc[interval], int(decile), kind) for interval, decile in pairs]
-    return found.assign(value=found["value"].fillna("(null)"))
+    return found.assign(value=found["value"].fillna(found["by"].map({CAVEAT: NO_CAVEAT})).fillna("(null)"))
 
 
 def _range(edges: pd.Series, decile: int, kind: str) -> str:

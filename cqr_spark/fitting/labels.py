@@ -29,7 +29,7 @@ class Labels:
 
     @classmethod
     def of(cls, quantiles: Quantiles) -> "Labels":
-        return cls(quantiles.targets, [band.columns for band in quantiles.bands])
+        return cls(quantiles.targets, [band.columns for band in quantiles.bands] or [[] for _ in quantiles.targets])
 
     def values(self, table: Table) -> list[Value]:
         """Return each target. It is missing where it, or its band, is null, NaN or infinite."""

@@ -6,11 +6,22 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.checks.limits import LIMITS, check_limit
+from cqr_spark.doubt.caveats import cause_in_words
 from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.schema.columns import Column
-from cqr_spark.scoring.counting import DAY, WINDOW_COUNTS, WINDOW_KEYS, CountWindows, WindowCounts
+from cqr_spark.scoring.counting import (
+    DAY,
+    OF_BINS,
+    OF_CAVEATS,
+    OF_CLUSTERS,
+    WINDOW_COUNTS,
+    WINDOW_KEYS,
+    CountWindows,
+    WindowCounts,
+)
+from cqr_spark.scoring.feature_bins import FeatureBins
 from cqr_spark.scoring.scorer import Scorer
 from cqr_spark.settings import DriftSettings
 
@@ -20,20 +31,25 @@ _USUAL_WINDOWS = 60
 _TESTS = "tests (windows × groups × targets × levels)"
 
 
-def count_windows(table: Table, scorer: Scorer, clusters: list[Clusters], s: DriftSettings) -> WindowCounts:
+def count_windows(
+    table: Table, scorer: Scorer, clusters: list[Clusters], s: DriftSettings, bins: FeatureBins | None = None
+) -> WindowCounts:
     """Count the rows in each cluster, if there are `clusters`, and the misses of the targets that the table has."""
     labelled = [t for t, target in enumerate(scorer.quantiles.targets) if target in table.header]
     log.info("Testing for drift")
     time, window = _windows(table, s)
-    found = _count(table, CountWindows(scorer, clusters, labelled, time, window))
+    found = _count(table, CountWindows(scorer, clusters, labelled, time, window, bins))
     if found.empty:
         raise CQRError("The table has no rows. Check its path and any filter on it.")
     starts, numbers = np.unique(found["window"], return_inverse=True)
     found = found.assign(window=numbers)
+    causes = found[found["level"] == OF_CAVEATS].groupby("place")["n"].sum().sort_values(ascending=False, kind="stable")
     return WindowCounts(
         [_name(start, time.kind == "time") if time else "all" for start in starts],
-        found[found["level"] < 0].rename(columns={"place": "cluster"}).reset_index(drop=True),
+        found[found["level"] == OF_CLUSTERS].rename(columns={"place": "cluster"}).reset_index(drop=True),
         found[found["level"] >= 0].rename(columns={"place": "group"}).reset_index(drop=True),
+        found[found["level"] == OF_BINS],
+        {cause_in_words(cause, scorer.caveat_names): int(n) for cause, n in causes.items()},
     )
 
 
@@ -46,7 +62,7 @@ def miss_rates(table: Table, scorer: Scorer) -> np.ndarray:
 
 def cluster_sizes(table: Table, scorer: Scorer, clusters: list[Clusters]) -> list[np.ndarray]:
     """For each target, count the rows that are nearest to each cluster."""
-    found = _count(table, CountWindows(scorer, clusters, []))
+    found = _count(table, CountWindows(scorer, clusters, [])).query(f"level == {OF_CLUSTERS}")
     if found.empty:
         raise CQRError("The table to match has no rows. Check its path and any filter on it.")
     return [np.bincount(own["place"], own["n"], len(clusters[t])) for t, own in found.groupby("target")]

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from cqr_spark.engines.protocol import Sampled, Table, Value
+from cqr_spark.fitting.labels import Census, Labels
 from cqr_spark.schema.columns import Column, Inputs, missing_places, take
+from cqr_spark.scoring.scorer import Quantiles, unique
 
 DRAW = "cqr_spark_sample"
 _ROWS, _VALUES = 20_000, 8_000_000
@@ -20,6 +22,18 @@ class Sample:
 
     inputs: Inputs
     copies: np.ndarray
+    rate: float
+    """The share of the table's different rows that it has."""
+
+
+@dataclass(frozen=True)
+class LabelledSample:
+    """Rows in random order, each about as often as the table has it."""
+
+    inputs: Inputs
+    x: np.ndarray
+    y: np.ndarray
+    """[row, target], with NaN for a missing label."""
 
 
 def sample_rows(table: Table, rows: int, columns: list[Column], width: int, seed: int) -> Sample:
@@ -36,7 +50,20 @@ def sample_rows(table: Table, rows: int, columns: list[Column], width: int, seed
     # Rows that differ only in which values are missing have the same draw.
     ties = [] if found["draw"].is_unique else missing_places(inputs[column] for column in columns)
     order = np.lexsort([*ties, found["copies"], found["draw"]])
-    return Sample(take(inputs, order), found["copies"].to_numpy(float)[order])
+    return Sample(take(inputs, order), found["copies"].to_numpy(float)[order], min(rate, 1.0))
+
+
+def labelled_sample(table: Table, quantiles: Quantiles, census: Census, seed: int) -> LabelledSample:
+    columns = unique([*quantiles.required, *census.groups.columns, *quantiles.labels])
+    sample = sample_rows(
+        table.where(Labels.of(quantiles).any(table)), census.labelled, columns, quantiles.encoder.width, seed
+    )
+    ends = np.cumsum(sample.copies)
+    count = int(min(ends[-1], max(len(ends), 2_000)))
+    rows = np.searchsorted(ends, (np.random.default_rng(seed).permutation(count) + 0.5) * ends[-1] / count)
+    inputs = take(sample.inputs, rows)
+    y = np.array([inputs[label] for label in quantiles.labels]).T
+    return LabelledSample(inputs, quantiles.encoder.encode(inputs, count), np.where(np.isfinite(y), y, np.nan))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import pandas as pd
 from cqr_spark.checks.limits import check_limit
 from cqr_spark.engines.protocol import How, Table, Value
 from cqr_spark.errors import CQRError
+from cqr_spark.fitting.copies import with_origins
 from cqr_spark.fitting.labels import Labels
 from cqr_spark.schema.columns import Column
 from cqr_spark.settings import Settings
@@ -24,8 +25,13 @@ class Survey:
 
     labelled: int
     left_out: dict[str, int]
+    """For each target, the rows that lack it."""
     repeats: bool
+    """Whether any two rows have the same features."""
+    width: int
     row_bytes: float
+    distinct: dict[str, int]
+    """About how many values some columns have."""
 
 
 @dataclass(frozen=True)
@@ -36,46 +42,57 @@ class Split:
     """A random order of the training rows."""
     unit: Value
     """Training rows that share this value belong in one fold, and neighbouring values in the same."""
-    left_out: dict[str, int]
-    """For each target, the rows that lack it."""
+    origin: Value
+    """Training rows that share this value and their labels are copies."""
+    latest_from: float | None
+    """With `time_col`, the time from which rows calibrate. They are among `training` too."""
 
 
-def split_rows(table: Table, calibration: Table | None, features: list[Column], labels: Labels, s: Settings) -> Split:
-    """Choose the rows that train. Unless `calibration` is given, the others calibrate."""
+def split_rows(
+    rows: Table,
+    calibration: Table | None,
+    features: list[Column],
+    shared: list[Column],
+    coarse: bool,
+    labels: Labels,
+    survey: Survey,
+    s: Settings,
+) -> Split:
+    """Choose the labelled rows that train. Unless `calibration` is given, the others calibrate.
+
+    `shared` and `coarse` are as `copies.Likeness` says.
+    """
     if s.split_by and s.time_col and calibration is None:
         raise CQRError("split_by and time_col each decide the split. Give one, or split yourself and pass calibration.")
-    named = [Column(name, "text") for name in [*(s.calibrate_by if calibration is None else []), *s.split_by]]
-
-    def content(rows: Table) -> list[Value]:
-        time = [time_of(rows, s.time_col)] if s.time_col else []
-        return [*rows.content(features + named), *labels.values(rows), *time]
-
-    survey = _survey(table, features, labels, content(table), s.time_col)
-    rows = table.where(labels.any(table))
-    digest = rows.ops.digest(*(own := content(rows)))
-    # Copies of a row are numbered, or they would all fall on one side. On Spark that costs a shuffle.
-    copy = rows.copy_numbers(digest, own) if survey.repeats else 1
-    rows = rows.plus(**{_DRAW: rows.ops.uniform(s.seed, "split", digest, copy)})
+    n, latest_from = survey.labelled, None
+    rows, origin = with_origins(rows, shared, labels, coarse, n, survey.repeats)
+    rows = rows.plus(**{_DRAW: rows.ops.uniform(s.seed, "split", *origin)})
 
     most = max(int(s.max_training_mb * 1e6 / survey.row_bytes), 1)
     if calibration is None and not s.split_by and not s.time_col:
         # Rows that the cap keeps out of training are as good as any for calibration.
-        share = min(1 - s.calibration_fraction, most / survey.labelled)
+        share = min(1 - s.calibration_fraction, most / n)
         training, calibration = rows.where(rows[_DRAW] < share), rows.where(rows[_DRAW] >= share)
-        offered = round(survey.labelled * (1 - s.calibration_fraction))
+        offered = round(n * (1 - s.calibration_fraction))
     else:
-        training, offered = rows, survey.labelled
-        if calibration is None:
-            calibrates = latest(rows, survey.labelled, s) if s.time_col else some_units(rows, unit_of(rows, s), s)
+        training, offered = rows, n
+        if calibration is None and s.time_col:
+            latest_from = latest(rows, n, s)
+            calibration = rows.where(time_of(rows, s.time_col) >= latest_from)
+        elif calibration is None:
+            calibrates = some_units(rows, unit_of(rows, s), s)
             training, calibration = rows.where(~calibrates), rows.where(calibrates)
-            offered = training.count() if survey.labelled > most else 0
+            offered = training.count() if n > most else 0
         if offered > most:
             training = training.where(training[_DRAW] < most / offered)
     if offered > most:
         log.warning(f"Training on a random {most:,} or so of {offered:,} rows: max_training_mb={s.max_training_mb:g}.")
-    order = training.ops.uniform(s.seed, "order", training[_DRAW])
-    unit = unit_of(training, s) if s.split_by else time_of(training, s.time_col) if s.time_col else order
-    return Split(training, calibration, order, unit, survey.left_out)
+
+    own = [unit_of(training, s)] if s.split_by else [time_of(training, s.time_col)] if s.time_col else []
+    others = training.content([column for column in features if column not in shared])
+    order = training.ops.uniform(s.seed, "order", training[_DRAW], *labels.values(training), *others, *own)
+    unit = own[0] if own else training.ops.uniform(s.seed, "fold", training[_DRAW])
+    return Split(training, calibration, order, unit, training[_DRAW], latest_from)
 
 
 def unit_of(table: Table, s: Settings) -> Value:
@@ -89,14 +106,14 @@ def time_of(table: Table, name: str) -> Value:
     return table.read(table.header.time_column(name), "time_col")
 
 
-def latest(table: Table, n: int, s: Settings) -> Value:
-    """Mark the latest share of `n` rows by `time_col`. Rows of one instant stay together."""
+def latest(table: Table, n: int, s: Settings) -> float:
+    """Return the time at which the latest share of `n` rows begins. Rows of one instant stay together."""
     time = time_of(table, str(s.time_col))
     cut = _kth(table, time, n, min(n - math.ceil(n * s.calibration_fraction) + 1, n))
     first, last = table.totals({"first": ("min", time), "last": ("max", time)}).iloc[0]
     if first == last:
         raise CQRError(f"time_col {s.time_col!r} has a single value, so no rows are later than others. Leave it out.")
-    return time >= cut if first < cut else time > cut
+    return cut if first < cut else math.nextafter(cut, math.inf)
 
 
 def some_units(table: Table, unit: Value, s: Settings) -> Value:
@@ -108,12 +125,19 @@ def some_units(table: Table, unit: Value, s: Settings) -> Value:
     return unit <= _kth(units, units["unit"], n, min(max(round(n * s.calibration_fraction), 1), n - 1))
 
 
-def _survey(table: Table, features: list[Column], labels: Labels, content: list[Value], time_col: str | None) -> Survey:
+def survey_rows(
+    table: Table, features: list[Column], labels: Labels, time_col: str | None, counted: list[str]
+) -> Survey:
+    """Check a table in one pass, and count the values of the `counted` columns."""
     ops, values = table.ops, labels.values(table)
     labelled = labels.any(table, values)
     totals: dict[str, tuple[How, Value]] = {"rows": ("rows", None), "labelled": ("true", labelled)}
     # Rounding the digest to a float can only show repeats that are none, and numbering those changes nothing.
-    totals["distinct"] = "distinct", ops.when(labelled, ops.digest(*content))
+    totals["distinct"] = "distinct", ops.when(labelled, ops.digest(*table.content(features)))
+    totals |= {
+        f"values {i}": ("about distinct", table.read(Column(name, table.header.kinds[name])))
+        for i, name in enumerate(counted)
+    }
     if time_col:
         totals["undated"] = "true", labelled & ~ops.finite(time_of(table, time_col))
     totals |= {f"label {t}": ("count", value) for t, value in enumerate(values)}
@@ -133,7 +157,8 @@ def _survey(table: Table, features: list[Column], labels: Labels, content: list[
     width = len(features) - len(of("array")) + of("array").sum()
     check_limit("features", width)
     row_bytes = 8 * (width + len(values)) + of("text").sum() / found["rows"]
-    return Survey(int(found["labelled"]), left_out, found["distinct"] < found["labelled"], row_bytes)
+    distinct = dict(zip(counted, of("values").tolist()))
+    return Survey(int(found["labelled"]), left_out, found["distinct"] < found["labelled"], width, row_bytes, distinct)
 
 
 def _kth(table: Table, value: Value, n: int, k: int) -> float:

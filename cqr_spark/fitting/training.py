@@ -2,90 +2,117 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cqr_spark.conformal.intervals import Rule
-from cqr_spark.conformal.ranks import tail_share
-from cqr_spark.conformal.thresholds import require_rows
 from cqr_spark.engines.protocol import Table
-from cqr_spark.errors import CQRError, listing
-from cqr_spark.fitting.calibration import calibrate, count_calibration_rows
-from cqr_spark.fitting.labels import Census, Labels, take_census
+from cqr_spark.errors import CQRError
+from cqr_spark.fitting.calibration import calibrate
+from cqr_spark.fitting.calibration_rows import CalibrationRows, check_rows
+from cqr_spark.fitting.doubts import with_trends
+from cqr_spark.fitting.latest import without_bias
 from cqr_spark.fitting.samples import Sample, sample_rows
-from cqr_spark.fitting.splits import split_rows
+from cqr_spark.fitting.training_rows import TrainingRows, announce, gather_rows
 from cqr_spark.quantile_models.bands import Band
-from cqr_spark.schema.columns import Column, Inputs, take
+from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.schema.encoding import Encoder, learn_encoder
-from cqr_spark.schema.features import choose_features, with_dates_read
 from cqr_spark.scoring.scorer import Quantiles
-from cqr_spark.scoring.state import State
+from cqr_spark.scoring.state import State, Taught
 from cqr_spark.settings import Settings
 
 if TYPE_CHECKING:
     from cqr_spark.quantile_models.training import Training
 
+    FitBand = Callable[[Training, int, int], Band]
+
 log = logging.getLogger("cqr_spark")
 _GIVEN_MIN_WIDTH = 1e-12
+_HASHES_AT_FIT, _HASHES_KEPT = 4_000_000, 50_000
 
 
-def fit_model(s: Settings, table: Table, calibration: Table | None) -> tuple[State, dict[str, Any]]:
-    """Return the fitted state, and counts of the rows that were used and left out."""
+def fit_model(s: Settings, table: Table, calibration: Table | None, guarded: bool) -> tuple[State, dict[str, Any]]:
+    """Return the fitted state, and counts of the rows that were used and left out.
+
+    A model that is not `guarded` follows no trend, gives no caveat, and may be calibrated on any rows.
+    """
     if calibration is not None and not s.quantile_model.trains:
         raise CQRError(f"{type(s.quantile_model).__name__} trains nothing. Give the calibration table alone to fit.")
-    rows = _Rows(s, table, calibration)
+    rows = _Rows(s, table, calibration, guarded)
     encoder, bands = s.quantile_model.fit(rows)
-    quantiles = Quantiles(s.targets, rows.rule, encoder, bands, table.time_zone)
-    if rows.census is None:
-        _announce(encoder, {})
-        rows.census, rows.summary = count_calibration_rows(table, quantiles, s)
-    state = calibrate(rows.calibration or table, quantiles, rows.census, s)
-    return state, rows.summary | {"calibration_rows": rows.census.labelled}
+    if rows.trained:
+        return rows.trained
+    announce(encoder, {})
+    rule = _rule(s, [_GIVEN_MIN_WIDTH] * len(s.targets), "given")
+    quantiles = Quantiles(s.targets, rule, encoder, bands, table.time_zone)
+    checked = check_rows(table, quantiles, s, "table", guarded)
+    return calibrate(checked, quantiles, Taught(guarded), s), checked.summary
 
 
 class _Rows:
-    """Implements `quantile_models.choice.FitRows`. Training leaves here what calibration then needs."""
+    """Implements `quantile_models.choice.FitRows`."""
 
-    def __init__(self, s: Settings, table: Table, calibration: Table | None) -> None:
-        self.settings, self.header, self._table, self.calibration = s, table.header, table, calibration
-        self.rule = _rule(s, [_GIVEN_MIN_WIDTH] * len(s.targets))
-        self.census: Census | None = None
-        self.summary: dict[str, Any] = {}
+    def __init__(self, s: Settings, table: Table, calibration: Table | None, guarded: bool) -> None:
+        self.settings, self.header = s, table.header
+        self._table, self._calibration, self._guarded = table, calibration, guarded
+        self.trained: tuple[State, dict[str, Any]] | None = None
+        """What `fit_model` returns, once `train` has been called."""
 
-    def train(self, fit_band: "Callable[[Training, int, int], Band]") -> tuple[Encoder, list[Band]]:
-        from cqr_spark.quantile_models.training import Training  # LightGBM is slow to import, and scoring needs none.
+    def train(self, fit_band: "FitBand") -> tuple[Encoder, list[Band]]:
+        # LightGBM is slow to import, and scoring needs none.
+        from cqr_spark.fitting.strangers import ask_about, find_strangers
 
-        s, header = self.settings, self.header
-        labels = Labels(s.targets, [[] for _ in s.targets])
-        columns, left_out = choose_features(header, s, s.features)
-        _require_features(columns, left_out)
-        log.info("Splitting the table")
-        split = split_rows(self._table, self.calibration, columns, labels, s)
-        values = {f"y{t}": value for t, value in enumerate(labels.values(split.training))}
-        inputs, rows = split.training.fetch(columns, order=split.order, unit=split.unit, **values)
-        order = np.argsort(rows["order"].to_numpy())
-        inputs = with_dates_read(take(inputs, order), columns, set(map(header.find, s.categorical)))
-        named = {header.find(name) for name in [*(s.features or []), *s.categorical]}
-        encoder, unusable = learn_encoder(list(inputs), inputs, named)
-        _announce(encoder, left_out := left_out | unusable)
-        _require_features(encoder.features, left_out)
+        s, rows = self.settings, gather_rows(self._table, self._calibration, self.settings, self._guarded)
+        rule = _rule(s, [_min_width(own[np.isfinite(own)]) for own in rows.y], "trained")
+        untrained = Quantiles(s.targets, rule, rows.encoder, [], self._table.time_zone)
+        checked = self._check(rows, untrained)
+        first = (
+            None
+            if rows.earlier is None
+            else self._trained(untrained, self._training(rows, rule, rows.earlier), fit_band)
+        )
+        training = self._training(rows, rule, slice(None))
+        final = self._trained(untrained, training, fit_band)
+        if first and checked.sample and rows.encoder.time_row is not None:
+            first, final = without_bias(first, final, rows.encoder.time_row, checked.sample)
 
-        y = rows[list(values)].to_numpy(float)[order].T
-        self.rule = _rule(s, [_min_width(own[np.isfinite(own)]) for own in y])
-        self.summary = {"training_rows": len(rows), "unlabelled_rows": split.left_out, "columns_left_out": left_out}
-        self._count(split.calibration, encoder, labels)
+        strangers = find_strangers(final, training) if self._guarded and not s.split_by else None
+        things = dict(rows.things)
+        for j in strangers.features if strangers and not s.time_col else []:
+            things.setdefault(rows.encoder.names[j], len(rows.encoder.categories[j].values))
+        for name, count in things.items():
+            ask_about(name, count, rows.summary["training_rows"] + checked.census.labelled)
+        taught = Taught(self._guarded, rows.trained and rows.trained.at_most(_HASHES_KEPT), strangers)
+        summary = rows.summary | checked.summary | ({"consider_split_by": list(things)} if things else {})
+        earlier = rows.x if rows.earlier is None else rows.x[:, rows.earlier]
+        self.trained = calibrate(checked, first or final, taught, s, kept=final, earlier=earlier), summary
+        return final.encoder, final.bands
 
-        levels = [level for alpha in s.alphas for share in [tail_share(alpha, s.tails)] for level in (share, 1 - share)]
-        x, unit = encoder.encode(inputs, len(rows)), rows["unit"].to_numpy(float)[order]
-        del inputs, rows
-        training = Training(s.targets, x, y, unit, list(encoder.categories), levels, s.seed)
+    def _check(self, rows: TrainingRows, quantiles: Quantiles) -> CalibrationRows:
+        """Refuse calibration rows that will not do, before any time is spent on training."""
+        if self._calibration is None:
+            return check_rows(rows.calibration, quantiles, self.settings, None, self._guarded)
+        trained = rows.trained and rows.trained.at_most(_HASHES_AT_FIT)
+        return check_rows(rows.calibration, quantiles, self.settings, "calibration table", self._guarded, trained)
+
+    def _training(self, rows: TrainingRows, rule: Rule, which: Any) -> "Training":
+        from cqr_spark.quantile_models.training import Training
+
+        s, levels = self.settings, [float(level) for share in rule.shares for level in (share, 1 - share)]
+        x, y, unit = np.ascontiguousarray(rows.x[:, which]), rows.y[:, which], rows.unit[which]
+        return Training(s.targets, x, y, unit, list(rows.encoder.categories), levels, s.seed)
+
+    def _trained(self, untrained: Quantiles, training: "Training", fit_band: "FitBand") -> Quantiles:
         training.check()
-        log.info(f"Training {f'{len(y)} targets ' if len(y) > 1 else ''}on {len(unit):,} rows")
-        bands = self._table.for_each(len(y), fit_band, training, training.megabytes)
-        for target, band in zip(s.targets[:3], bands):
+        count = len(training.targets)
+        log.info(f"Training {f'{count} targets ' if count > 1 else ''}on {len(training.unit):,} rows")
+        bands = self._table.for_each(count, fit_band, training, training.megabytes)
+        for target, band in zip(training.targets[:3], bands):
             log.info(f"Chosen for {target!r}: {band.description}")
-        return encoder, bands
+        quantiles = replace(untrained, bands=bands)
+        return with_trends(quantiles, {}, training.x, training.y.T, carried=True) if self._guarded else quantiles
 
     def sample(self, columns: list[Column]) -> Inputs:
         return self._sample(columns).inputs
@@ -107,41 +134,14 @@ class _Rows:
             self._table, self._table.count(), columns, sum(self.array_sizes(columns)), self.settings.seed
         )
 
-    def _count(self, calibration: Table, encoder: Encoder, labels: Labels) -> None:
-        """Refuse calibration rows that will not do, before any time is spent on training."""
-        for feature in encoder.features:
-            calibration.header.bind(feature.column, "feature")
-        self.census = take_census(calibration, labels, self.settings.calibrate_by, self.rule)
-        if self.calibration is None:
-            way_out = "Add rows, or raise alpha or calibration_fraction."
-            require_rows(self.rule, labels.targets, self.census.counts.sum(axis=0), way_out)
-        else:
-            self.summary["unlabelled_calibration_rows"] = self.census.report(labels, self.rule, "calibration table")
-        self.calibration = calibration
 
-
-def _rule(s: Settings, min_width: list[float]) -> Rule:
+def _rule(s: Settings, min_width: list[float], centre: str) -> Rule:
     floor, ceiling = (np.array(s.by_target(*limit), float) for limit in (("floor", -np.inf), ("ceiling", np.inf)))
     integer = np.array(s.by_target("integer", False))
-    return Rule(s.conformity_score, s.tails, s.alphas, floor, ceiling, integer, np.array(min_width))
+    return Rule(s.conformity_score, s.tails, s.alphas, floor, ceiling, integer, np.array(min_width), centre)
 
 
 def _min_width(y: np.ndarray) -> float:
     """What `cqr_scaled` divides by where a band has no width: 1% of the target's usual distance from its median."""
     off_median = np.abs(y - np.median(y)) if len(y) else y
     return float(0.01 * np.median(off_median[off_median > 0])) if off_median.any() else _GIVEN_MIN_WIDTH
-
-
-def _require_features(features: list, left_out: dict[str, str]) -> None:
-    if not features:
-        reasons = "".join(f" {name!r} was left out: {why}." for name, why in left_out.items())
-        raise CQRError(f"No column can serve as a feature.{reasons} Add some, or name them in `features`.")
-
-
-def _announce(encoder: Encoder, left_out: dict[str, str]) -> None:
-    words = {"number": "numbers", "text": "categories", "time": "dates", "array": "arrays"}
-    for kind, word in words.items():
-        if names := [feature.column.name for feature in encoder.features if feature.column.kind == kind]:
-            log.info(f"Features ({word}): {listing(names, most=20)}")
-    for name, why in left_out.items():
-        log.warning(f"Not a feature: {name!r} ({why})")

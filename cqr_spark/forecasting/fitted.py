@@ -151,7 +151,7 @@ class FittedForecaster(BuiltOnTable):
             _ = read.summary
             with kept(labelled_rows(read, self.season, Origins(_settings(self).horizon, 1))) as rows:
                 counts = count_windows(SparkTable(rows), self.state.scorer, [], s)
-        return Drift(self.model, drift_tests(counts, self.state.scorer, [], s.false_alarm), s.false_alarm)
+        return Drift(self.model, *drift_tests(counts, self.state, s.false_alarm), s.false_alarm, {})
 
     def __repr__(self) -> str:
         s = _settings(self)

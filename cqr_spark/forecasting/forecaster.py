@@ -10,7 +10,7 @@ from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError
-from cqr_spark.estimator import CQR
+from cqr_spark.estimator import Unguarded
 from cqr_spark.forecasting.backtest import Backtest, run_backtest
 from cqr_spark.forecasting.clock import Clock, own_time_zone
 from cqr_spark.forecasting.fitted import FittedForecaster, labelled_rows, plan_for
@@ -104,7 +104,7 @@ class Forecaster:
         for name in ("floor", "ceiling", "integer"):  # These apply in each series' own units.
             shared.pop(name, None)
         folds = {"split_by": "series"} if summary["started"] >= _FEW_SERIES else {"time_col": "position"}
-        estimator = CQR(
+        estimator = Unguarded(
             target=LABEL, features=feature_names(s, history.frequency), calibrate_by="horizon", **folds, **shared
         )
         log.info(f"Building rows from {summary['started']:,} series: one for each origin and horizon drawn")

@@ -70,7 +70,9 @@ def in_own_units(fields: dict[str, str], model: CQRModel, limits: Limits, pooled
         out |= {name: values for name, values in own.items() if name in fields}
         out.pop(names["calibrated_on"], None)
         bounds += [out[names[field]] for field in _BOUNDS[:2] if names[field] in fields]
-    out["prediction"] = F.least(F.greatest(restored("prediction", float(pooled[0, 1])), bounds[0]), bounds[1])
+    out["prediction"], rule = restored("prediction", float(pooled[0, 1])), model.state.scorer.quantiles.rule
+    if rule.centre == "format 1" or len(rule.centred_levels) == len(rule.alphas):  # Rounding may have left it outside.
+        out["prediction"] = F.least(F.greatest(out["prediction"], bounds[0]), bounds[1])
     return out
 
 

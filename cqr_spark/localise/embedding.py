@@ -44,6 +44,7 @@ def learn_embedding(
 ) -> Embedding:
     """Standardise on a sample of distinct rows, each of which stands for `copies` rows."""
     chosen = np.sort(np.argsort(-gain, kind="stable")[:MOST_FEATURES])
+    chosen = chosen[chosen != encoder.time_row]  # Every new row is later, and would be far from every cluster.
     numeric = np.array([i for i in chosen if i not in encoder.categories], dtype=np.int64)
     known = [(i, len(encoder.categories[i].values)) for i in chosen if i in encoder.categories]
     one_hot = [(i, code) for i, size in known for code in range(min(size, MOST_CATEGORIES))]

@@ -66,12 +66,22 @@ class Explainer:
         self._fewest[first.unclustered] = np.inf
 
     def explain(
-        self, distances: np.ndarray, group: np.ndarray, band: np.ndarray, bounds: list[np.ndarray], trace: bool
+        self,
+        distances: np.ndarray,
+        group: np.ndarray,
+        band: np.ndarray,
+        bounds: list[np.ndarray],
+        widened: np.ndarray,
+        trace: bool,
     ) -> dict[str, Any]:
-        """From ``distances[cluster, row]``, ``band[row, 3]`` and the model's own lower and upper `bounds`."""
+        """From ``distances[cluster, row]``, ``band[row, 3]`` and the model's own lower and upper `bounds`.
+
+        No calibration rows are like those that were `widened`, so none can make their intervals narrower.
+        """
         pool, order = self._pools[group], paths.fade_order(distances)
         faded, sums = paths.neighbourhoods(order, pool, self._tallies, self._fewest)
         lower, upper = self._intervals(order, faded, pool, band, bounds, trace)
+        lower[widened], upper[widened] = bounds[0][widened, None], bounds[1][widened, None]
         widths = self._rule.width(band[:, 1:2], lower, upper)
         unknown = self._unknown[pool]
         lower[unknown], upper[unknown], widths[unknown] = np.nan, np.nan, np.nan

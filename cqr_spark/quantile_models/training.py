@@ -39,8 +39,11 @@ class Training:
                     "Add rows, lower calibration_fraction or raise max_training_mb."
                 )
 
+    def trainer(self, categorical: list[int], threads: int) -> Trainer:
+        return Trainer(categorical, self.seed, threads)
+
     def of(self, target: int, threads: int) -> tuple[Trainer, np.ndarray, np.ndarray, np.ndarray]:
         """Return a way to train boosters, and the `x`, `y` and `unit` of the rows that have this target."""
         known = np.isfinite(self.y[target])
-        trainer = Trainer(self.categorical, self.seed, min(threads, 2 + int(known.sum()) // _ROWS_PER_THREAD))
+        trainer = self.trainer(self.categorical, min(threads, 2 + int(known.sum()) // _ROWS_PER_THREAD))
         return trainer, self.x if known.all() else self.x[:, known], self.y[target, known], self.unit[known]

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from cqr_spark.conformal.metrics import holm
+from cqr_spark.doubt.caveats import CAVEAT, causes_in_words
 from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.errors import listing
 from cqr_spark.report import figures
@@ -45,6 +46,7 @@ def evaluation_page(evaluation: Evaluated) -> str:
     )
     sections = [metrics]
     asked = [name for name in pd.unique(evaluation.metrics["by"]) if name not in _OWN_SLICES]
+    asked = [name for name in asked if name != CAVEAT or evaluation.caveats]
     if len(model.targets) > 1 or evaluation.cells:
         sections.append(_across_targets(evaluation, asked, worst["alpha"]))
     if len(overall) > 1:
@@ -76,7 +78,8 @@ def verdict(evaluation: Evaluated) -> Verdict:
         sentences.append(
             f"Against a fixed-width interval, the mean width is {ratio:.0%} and the interval score {score:.0%}."
         )
-    slices = metrics[(metrics["method"] == "cqr") & ~metrics["by"].isin(["overall", "target"])]
+    whole = ["overall", "target", *([] if evaluation.caveats else [CAVEAT])]
+    slices = metrics[(metrics["method"] == "cqr") & ~metrics["by"].isin(whole)]
     weak = slices[_too_low(evaluation, slices)].sort_values("coverage")
     if len(weak):
         row = weak.iloc[0]
@@ -86,6 +89,8 @@ def verdict(evaluation: Evaluated) -> Verdict:
             f"for {row['target']!r}, at {row['coverage']:.1%}. "
             "Coverage is promised overall, and in calibrate_by groups."
         )
+    if evaluation.caveats:
+        sentences.append(f"Some rows are unlike the calibration rows: {causes_in_words(evaluation.caveats, 3)}.")
     for target, count in list(evaluation.unlabelled_rows.items())[:3]:
         sentences.append(f"{count:,} rows could not be judged for {target!r}: a label or a band was missing.")
     return Verdict(not len(short), sentences)

@@ -40,7 +40,11 @@ class Categories:
         # Between two text columns, "1.1" and "1.10" are different values.
         if self.typed or text.typed:
             codes = [self._by_meaning.get(_meaning(v), -1) if code < 0 else code for v, code in zip(spelt, codes)]
-        return np.array([*codes, self._by_spelling.get(None, -1)], dtype=np.int64)[which]
+        return np.array([*codes, self.null_code], dtype=np.int64)[which]
+
+    @property
+    def null_code(self) -> int:
+        return self._by_spelling.get(None, -1)
 
     @cached_property
     def _by_spelling(self) -> dict[str | None, int]:

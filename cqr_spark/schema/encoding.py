@@ -20,6 +20,8 @@ _CALENDAR: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "day of month": lambda seconds: _days_into(seconds, "M"),
     "day of year": lambda seconds: _days_into(seconds, "Y"),
 }
+_SPANS = dict(zip(_CALENDAR, 1.5 * _DAY * np.array([1, 7, 30.5, 365])))
+"""Over a shorter span, a part of the calendar is only the time again, and would carry a trend back to its start."""
 
 
 def _days_into(seconds: np.ndarray, period: str) -> np.ndarray:
@@ -67,6 +69,7 @@ def stack_arrays(arrays: Sequence[Any], size: int, name: str) -> np.ndarray:
 @dataclass(frozen=True)
 class Encoder:
     features: list[Feature]
+    time_col: str | None = None
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -85,8 +88,27 @@ class Encoder:
         """The matrix rows that hold category numbers."""
         return {int(at): f.categories for at, f in zip(self.starts, self.features) if f.categories is not None}
 
+    @cached_property
+    def time_row(self) -> int | None:
+        """The matrix row of `time_col`, if that is a feature."""
+        own = (at for at, f in zip(self.starts, self.features) if f.column.name == self.time_col and not f.categories)
+        return next(map(int, own), None)
+
+    @cached_property
+    def timed(self) -> list[int]:
+        """The matrix rows that hold times, which new rows are expected to go beyond."""
+        return [int(at) for at, f in zip(self.starts, self.features) if f.column.kind == "time" or at == self.time_row]
+
+    @cached_property
+    def calendar_rows(self) -> list[int]:
+        return [int(at) + 1 + i for at, f in zip(self.starts, self.features) for i in range(len(f.calendar))]
+
+    def owners(self, matrix_rows: np.ndarray) -> np.ndarray:
+        """Return the place among `features` of each matrix row's column."""
+        return np.searchsorted(self.starts, matrix_rows, "right") - 1
+
     def columns_behind(self, matrix_rows: np.ndarray) -> list[Column]:
-        return [self.features[i].column for i in np.unique(np.searchsorted(self.starts, matrix_rows, "right") - 1)]
+        return [self.features[i].column for i in np.unique(self.owners(matrix_rows))]
 
     def encode(self, inputs: Inputs, rows: int) -> np.ndarray:
         """A column that `inputs` lacks, because nothing reads it, stays 0."""
@@ -115,7 +137,12 @@ def learn_encoder(
             known = Categories([None if pd.isna(value) else value for value in kept], values.typed)
             features.append(Feature(column, categories=known))
         elif column.kind == "time":
-            parts = [part for part, read in _CALENDAR.items() if pd.Series(read(values)).nunique() > 1]
+            span = pd.Series(values).max() - pd.Series(values).min()
+            parts = [
+                part
+                for part, read in _CALENDAR.items()
+                if span > _SPANS[part] and pd.Series(read(values)).nunique() > 1
+            ]
             features.append(Feature(column, 1 + len(parts), calendar=parts))
         elif column.kind == "array":
             if size := array_size(values):

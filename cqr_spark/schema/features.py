@@ -23,8 +23,6 @@ class Roles(Protocol):
     @property
     def split_by(self) -> list[str]: ...
     @property
-    def time_col(self) -> str | None: ...
-    @property
     def targets(self) -> list[str]: ...
 
 
@@ -35,7 +33,7 @@ def choose_features(header: Header, s: Roles, names: list[str] | None) -> tuple[
     categorical = {header.find(name, "categorical column") for name in s.categorical}
     left_out = {}
     if names is None:
-        splitting = {header.find(name) for name in [*s.split_by, *filter(None, [s.time_col])]}
+        splitting = {header.find(name) for name in s.split_by}
         chosen = [name for name in header.kinds if name not in targets | excluded | splitting | ROW_NAMES]
         left_out = {name: f"type {header.kinds[name]}" for name in chosen if header.kinds[name] not in _USABLE}
     else:

@@ -11,11 +11,13 @@ from cqr_spark.localise import tally
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.grid import Grid
 from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.scoring.feature_bins import FeatureBins
 from cqr_spark.scoring.scorer import Scorer, unique
 from cqr_spark.scoring.tasks import band_names
 
 DAY = 86_400
 WINDOW_KEYS, WINDOW_COUNTS = ["window", "target", "level", "place"], ["n", "far", "unseen", "missed"]
+OF_CLUSTERS, OF_BINS, OF_CAVEATS = -1, -2, -3
 _PENDING_ROWS = 200_000
 
 
@@ -70,14 +72,19 @@ class WindowCounts:
     """``window, target, cluster, n, far, unseen``."""
     misses: pd.DataFrame
     """``window, target, level, group, n, missed``."""
+    bins: pd.DataFrame
+    """``window, place, n``, where a place is ``feature * BINS + bin``."""
+    caveats: dict[str, int]
+    """The rows that have each cause."""
 
 
 @dataclass(frozen=True)
 class CountWindows:
     """Counts rows in each window of time. A row with no time is in the window that starts at infinity.
 
-    Where `level` is -1, `place` is a cluster, and the counts are of all rows: `n`, `far` and `unseen`. Otherwise it is
-    a group, and they are of labelled rows: `n` and `missed`.
+    Where `level` is `OF_CLUSTERS`, `place` is a cluster, and the counts are of all rows: `n`, `far` and `unseen`. Where
+    it is `OF_BINS` or `OF_CAVEATS`, `place` is a feature's bin or a cause. Otherwise it is a group, and the counts are
+    of labelled rows: `n` and `missed`.
     """
 
     scorer: Scorer
@@ -88,14 +95,14 @@ class CountWindows:
     time: Column | None = None
     window: str | float = 1.0
     """A width, or `week`, `month`, `quarter` or `year` of the calendar."""
+    bins: FeatureBins | None = None
 
     @cached_property
     def columns(self) -> list[Column]:
         quantiles = self.scorer.quantiles
         labels = [quantiles.labels[t] for t in self.labelled]
-        return unique(
-            [*quantiles.read(self.clusters), *self.scorer.groups.columns, *labels, *filter(None, [self.time])]
-        )
+        binned = quantiles.encoder.columns_behind(self.bins.features) if self.bins else []
+        return unique([*self.scorer.read(self.clusters), *binned, *labels, *filter(None, [self.time])])
 
     @property
     def fields(self) -> dict[str, str]:
@@ -111,14 +118,21 @@ class CountWindows:
 
     def _rows(self, inputs: Inputs, rows: int) -> list[np.ndarray]:
         scorer, labels = self.scorer, self.scorer.quantiles.labels
-        x, band = scorer.quantiles.band(inputs, rows)
-        group = scorer.groups.numbers(inputs, rows)
+        scored = scorer.score(inputs, rows)
+        x, band, group, lower, upper = scored.x, scored.band, scored.group, scored.lower, scored.upper
         window = np.zeros(rows) if self.time is None else _starts(inputs[self.time], self.window)
-        parts = []
+        marked, causes = scored.caveats.rows, scored.caveats.causes
+        parts = [np.array(np.broadcast_arrays(window[marked], 0, OF_CAVEATS, causes, 1, 0, 0, 0))]
+        if self.bins:
+            starts, numbers = np.unique(window, return_inverse=True)
+            counts = self.bins.count(x, numbers, len(starts)).reshape(len(starts), -1)
+            own, place = np.nonzero(counts)
+            parts.append(np.array(np.broadcast_arrays(starts[own], 0, OF_BINS, place, counts[own, place], 0, 0, 0)))
         for t, clusters in enumerate(self.clusters):
             cluster, far = clusters.nearest(x, band[:, t, 0])
-            parts.append(np.array(np.broadcast_arrays(window, t, -1, cluster, 1, far, group == len(scorer.groups), 0)))
-        lower, upper = scorer.intervals(band, group)
+            parts.append(
+                np.array(np.broadcast_arrays(window, t, OF_CLUSTERS, cluster, 1, far, group == len(scorer.groups), 0))
+            )
         for t, level in ((t, level) for t in self.labelled for level in range(band.shape[2])):
             y = inputs[labels[t]]
             missed = (y < lower[:, t, level]) | (y > upper[:, t, level])

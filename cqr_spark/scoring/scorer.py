@@ -1,16 +1,21 @@
 """The fitted state that turns a batch of inputs into bands and intervals. It needs no Spark."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.ranks import level_label
 from cqr_spark.conformal.thresholds import Thresholds
+from cqr_spark.doubt import caveats
+from cqr_spark.doubt.trends import Trends
+from cqr_spark.doubt.widening import Doubt, Found, Intervals, IntervalsOf
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.quantile_models.bands import Band
 from cqr_spark.schema.categories import Groups
-from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.schema.columns import Column, Inputs, take
 from cqr_spark.schema.encoding import Encoder
 
 
@@ -23,37 +28,73 @@ class Quantiles:
     encoder: Encoder
     bands: list[Band]
     time_zone: str
+    trends: Trends = field(default_factory=Trends)
 
     @property
     def labels(self) -> list[Column]:
         return [Column(target, "number") for target in self.targets]
 
     @property
+    def given(self) -> list[Column]:
+        """The columns that the bands read besides features."""
+        return unique([column for band in self.bands for column in band.columns])
+
+    @property
     def required(self) -> list[Column]:
         """The columns that a table must have."""
-        features = [feature.column for feature in self.encoder.features]
-        return unique([*features, *(column for band in self.bands for column in band.columns)])
+        return unique([*(feature.column for feature in self.encoder.features), *self.given])
 
     def read(self, clusters: list[Clusters] | None = None) -> list[Column]:
         """The columns that the bands, and these clusters, really read."""
         rows = [band.used for band in self.bands] + [one.embedding.features for one in clusters or []]
-        features = self.encoder.columns_behind(np.concatenate(rows))
-        return unique([*features, *(column for band in self.bands for column in band.columns)])
+        return unique([*self.encoder.columns_behind(np.concatenate([*rows, self.trends.features])), *self.given])
+
+    def ranked(self) -> np.ndarray:
+        """The rows of the feature matrix that the bands read, with those that matter most first."""
+        gains = [band.gain(self.encoder.width) for band in self.bands]
+        used = np.unique(np.concatenate([band.used for band in self.bands])).astype(np.int64)
+        return used[np.argsort(-np.sum([gain / (gain.sum() or 1) for gain in gains], axis=0)[used], kind="stable")]
 
     def raw_band(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
-        # Rows run last in memory, so that the arithmetic on each part is contiguous.
-        band = np.empty((len(self.bands), len(self.rule.alphas), 3, x.shape[1])).transpose(3, 0, 1, 2)
-        for target, model in enumerate(self.bands):
-            band[:, target] = model.predict(x, inputs)
-        return band
+        def band_of(x: np.ndarray) -> np.ndarray:
+            # Rows run last in memory, so that the arithmetic on each part is contiguous.
+            band = np.empty((len(self.bands), len(self.rule.alphas), 3, x.shape[1])).transpose(3, 0, 1, 2)
+            for target, model in enumerate(self.bands):
+                band[:, target] = model.predict(x, inputs)
+            return band
+
+        return self.trends.follow(x, band_of)
 
     def band(self, inputs: Inputs, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """The feature matrix, and the tidy band."""
         x = self.encoder.encode(inputs, rows)
         return x, self.rule.tidy(self.raw_band(x, inputs))
 
+    def band_with(self, x: np.ndarray, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
+        """The tidy band that some rows of a batch would have with the features `x`."""
+        return self.rule.tidy(self.raw_band(x, take({column: inputs[column] for column in self.given}, rows)))
+
     def only(self, target: int) -> "Quantiles":
-        return replace(self, targets=[self.targets[target]], rule=self.rule.only(target), bands=[self.bands[target]])
+        own = {"targets": [self.targets[target]], "bands": [self.bands[target]]}
+        return replace(self, rule=self.rule.only(target), trends=self.trends.only(target), **own)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """All that is worked out for a batch."""
+
+    x: np.ndarray
+    raw_band: np.ndarray
+    band: np.ndarray
+    group: np.ndarray
+    prediction: np.ndarray
+    """[row, target]."""
+    lower: np.ndarray
+    """[row, target, level]."""
+    upper: np.ndarray
+    widened: np.ndarray
+    """The rows that are unlike calibration's, whose intervals do not come from the threshold alone."""
+    caveats: caveats.Caveats
 
 
 @dataclass(frozen=True)
@@ -63,6 +104,8 @@ class Scorer:
     thresholds: Thresholds
     name_targets: bool
     name_levels: bool
+    gives_caveats: bool = True
+    doubt: Doubt | None = None
 
     def name(self, field: str, target: int, level: int | None = None) -> str:
         """``{target}_{field}_{level}``, with the parts that were given as lists."""
@@ -70,14 +113,73 @@ class Scorer:
         end = [level_label(self.quantiles.rule.alphas[level])] if self.name_levels and level is not None else []
         return "_".join([*start, field, *end])
 
+    def read(self, clusters: list[Clusters] | None = None) -> list[Column]:
+        """The columns that `score`, and these clusters, really read."""
+        watched = self.quantiles.encoder.columns_behind(self.doubt.features) if self.doubt else []
+        return unique([*self.quantiles.read(clusters), *watched, *self.groups.columns])
+
+    @cached_property
+    def caveat_names(self) -> list[str]:
+        """What a caveat can be about: each feature, each other column of the bands, and the groups."""
+        columns = [*(feature.column for feature in self.quantiles.encoder.features), *self.quantiles.given]
+        return [*(str(column.name) for column in columns), ", ".join(column.name for column in self.groups.columns)]
+
     def intervals(self, band: np.ndarray, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         q = self.thresholds.q
         return self.quantiles.rule.intervals(band, q if len(q) == 1 else q[group])
 
+    def intervals_of(self, inputs: Inputs, group: np.ndarray, rows: np.ndarray) -> IntervalsOf:
+        """Return a way to score `rows` of a batch again, with other features."""
+
+        def score_again(x: np.ndarray, which: np.ndarray) -> Intervals:
+            band = self.quantiles.band_with(x, inputs, rows[which])
+            return Intervals(band[:, :, 0, 1].copy(), np.array(self.intervals(band, group[rows[which]])))
+
+        return score_again
+
+    def score(self, inputs: Inputs, rows: int) -> Scored:
+        quantiles, rule = self.quantiles, self.quantiles.rule
+        x, group = quantiles.encoder.encode(inputs, rows), self.groups.numbers(inputs, rows)
+        band = rule.tidy(raw := quantiles.raw_band(x, inputs))
+        (lower, upper), centre = self.intervals(band, group), band[:, :, 0, 1]
+        widened, causes = np.empty(0, np.int64), self._plain_causes(inputs, group)
+        if self.doubt and len((found := self.doubt.find(x)).rows):
+            causes.append((found.rows, self._causes(found, self.doubt.features[found.places], inputs)))
+            widened, places = np.unique(found.rows, return_inverse=True)
+            plain, centre = Intervals(centre[widened], np.array([lower[widened], upper[widened]])), centre.copy()
+            again = self.intervals_of(inputs, group, widened)
+            new = self.doubt.widened(x[:, widened], found._replace(rows=places), plain, again, rule, quantiles.trends)
+            centre[widened], (lower[widened], upper[widened]) = (
+                new.centre,
+                rule.nested(new.centre, *map(rule.limited, new.bounds)),
+            )
+        prediction = rule.prediction(centre, lower, upper)
+        return Scored(x, raw, band, group, prediction, lower, upper, widened, caveats.Caveats.of(causes))
+
     def only(self, target: int) -> "Scorer":
         all_, one = self.thresholds, [target]
         own = Thresholds(all_.counts[:, one], all_.alphas[one], all_.source[:, one], all_.q[:, one], all_.baseline[one])
-        return replace(self, quantiles=self.quantiles.only(target), thresholds=own)
+        doubt = self.doubt and self.doubt.only(target)
+        return replace(self, quantiles=self.quantiles.only(target), thresholds=own, doubt=doubt)
+
+    def _plain_causes(self, inputs: Inputs, group: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """The caveats that widen nothing: a given band with a part missing, and a group that calibration never saw."""
+        first = len(self.quantiles.encoder.features)
+        marks = [
+            (~np.isfinite(inputs[column]), caveats.MISSING, first + i) for i, column in enumerate(self.quantiles.given)
+        ]
+        if self.groups.columns:
+            marks.append((group == len(self.groups), caveats.UNKNOWN_GROUP, len(self.caveat_names) - 1))
+        return [(np.flatnonzero(marked), caveats.cause(kind, column)) for marked, kind, column in marks]
+
+    def _causes(self, found: Found, matrix_rows: np.ndarray, inputs: Inputs) -> np.ndarray:
+        encoder = self.quantiles.encoder
+        feature = encoder.owners(matrix_rows)
+        kind = np.where(np.isnan(found.values), caveats.MISSING, caveats.OUT_OF_RANGE)
+        for i in (i for i in np.unique(feature) if encoder.features[i].categories is not None):
+            text = inputs[encoder.features[i].column].values.to_numpy()[found.rows[feature == i]]
+            kind[feature == i] = np.where(pd.isna(text), caveats.MISSING, caveats.NEW)
+        return caveats.cause(kind, feature)
 
 
 def unique(columns: list[Column]) -> list[Column]:

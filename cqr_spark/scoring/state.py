@@ -10,8 +10,31 @@ from cqr_spark.errors import CQRError, listing, suggestion
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.localise.profile import cluster_profile
 from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.feature_bins import FeatureBins
 from cqr_spark.scoring.scorer import Scorer
 from cqr_spark.scoring.tasks import Explain, Predict
+from cqr_spark.scoring.trained_rows import TrainedRows
+
+
+@dataclass(frozen=True)
+class Strangers:
+    """The features that name patients, customers or the like, and how far off the rows of a new one are."""
+
+    features: np.ndarray
+    reach: np.ndarray
+    """[feature, target, level]."""
+    always: np.ndarray
+    """Whether a new value is doubted even if calibration had many."""
+
+
+@dataclass(frozen=True)
+class Taught:
+    """What calibration needs to know of training. Scoring needs none of it."""
+
+    guarded: bool
+    """Whether the model gives caveats."""
+    rows: TrainedRows | None = None
+    strangers: Strangers | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +42,8 @@ class State:
     scorer: Scorer
     localisations: list[Localisation]
     """One for each target."""
+    taught: Taught
+    bins: FeatureBins | None = None
     adaptive_alphas: np.ndarray | None = None
     """[target, level]: where the adaptive level stands, before it is clipped to what the rows can support."""
 

@@ -10,12 +10,13 @@ import pandas as pd
 
 from cqr_spark.conformal.metrics import interval_score
 from cqr_spark.conformal.thresholds import CALIBRATED_ON
+from cqr_spark.doubt.caveats import CAVEAT
 from cqr_spark.localise import explanation
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.schema.categories import Groups
 from cqr_spark.schema.columns import Column, Inputs
-from cqr_spark.scoring.scorer import Quantiles, Scorer, unique
+from cqr_spark.scoring.scorer import Quantiles, Scored, Scorer, unique
 
 METHODS = ["cqr", "fixed_width", "uncalibrated"]
 
@@ -48,30 +49,33 @@ class Predict:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return unique(self.scorer.quantiles.read() + self.scorer.groups.columns)
+        return self.scorer.read()
 
     @cached_property
     def fields(self) -> dict[str, str]:
         fields: dict[str, str] = {}
         for target, level in np.ndindex(self.scorer.thresholds.alphas.shape):
             fields |= interval_fields(self.scorer, target, level)
-        return fields
+        return fields | caveat_field(self.scorer)
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
-        _, band = self.scorer.quantiles.band(inputs, rows)
-        return self.from_band(band, self.scorer.groups.numbers(inputs, rows))
+        return self.named(self.scorer.score(inputs, rows))
 
-    def from_band(self, band: np.ndarray, group: np.ndarray) -> dict[str, Any]:
+    def named(self, scored: Scored) -> dict[str, Any]:
         scorer = self.scorer
-        lower, upper = scorer.intervals(band, group)
-        prediction = scorer.quantiles.rule.prediction(band, lower, upper)
         out: dict[str, Any] = {}
         for t, level in np.ndindex(scorer.thresholds.alphas.shape):
-            values = [prediction[:, t], lower[:, t, level], upper[:, t, level]]
+            values = [scored.prediction[:, t], scored.lower[:, t, level], scored.upper[:, t, level]]
             if scorer.groups.columns:
-                values.append(np.array(CALIBRATED_ON, dtype=object)[scorer.thresholds.source[group, t, level]])
+                values.append(np.array(CALIBRATED_ON, dtype=object)[scorer.thresholds.source[scored.group, t, level]])
             out |= zip(interval_fields(scorer, t, level), values)
+        if scorer.gives_caveats:
+            out[CAVEAT] = scored.caveats.in_words(len(scored.group), scorer.caveat_names)
         return out
+
+
+def caveat_field(scorer: Scorer) -> dict[str, str]:
+    return {CAVEAT: "string"} if scorer.gives_caveats else {}
 
 
 def interval_fields(scorer: Scorer, target: int, level: int) -> dict[str, str]:
@@ -91,12 +95,13 @@ class Explain:
 
     @cached_property
     def columns(self) -> list[Column]:
-        return unique(self.scorer.quantiles.read([self.localisation.clusters]) + self.scorer.groups.columns)
+        return self.scorer.read([self.localisation.clusters])
 
     @cached_property
     def fields(self) -> dict[str, str]:
         own = explanation.FIELDS | (explanation.trace_fields(self.localisation) if self.trace else {})
-        return interval_fields(self.scorer, 0, self.level) | {self._name(field): kind for field, kind in own.items()}
+        shared = interval_fields(self.scorer, 0, self.level) | caveat_field(self.scorer)
+        return shared | {self._name(field): kind for field, kind in own.items()}
 
     @cached_property
     def _explainer(self) -> explanation.Explainer:
@@ -107,20 +112,20 @@ class Explain:
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
         out = self.explained(inputs, rows)
-        named = {self._name(field): values for field, values in out.items()} | {
-            self.scorer.name("prediction", 0): out["prediction"]
-        }
+        named = {self._name(field): values for field, values in out.items()}
+        named |= {self.scorer.name("prediction", 0): out["prediction"], CAVEAT: out[CAVEAT]}
         return {name: named[name] for name in self.fields}
 
     def explained(self, inputs: Inputs, rows: int) -> dict[str, Any]:
         """Each field under its plain name."""
-        x, band = self.scorer.quantiles.band(inputs, rows)
-        group = self.scorer.groups.numbers(inputs, rows)
-        every_level = Predict(self.scorer).from_band(band, group)
+        scored = self.scorer.score(inputs, rows)
+        every_level, band = Predict(self.scorer).named(scored), scored.band[:, 0]
         own = [every_level[name] for name in interval_fields(self.scorer, 0, self.level)]
-        out = dict(zip(["prediction", "lower", "upper", "calibrated_on"], own))
-        distances = self.localisation.clusters.distances(x, band[:, 0, 0])
-        return out | self._explainer.explain(distances, group, band[:, 0, self.level], own[1:3], self.trace)
+        out = dict(zip(["prediction", "lower", "upper", "calibrated_on"], own)) | {CAVEAT: every_level.get(CAVEAT)}
+        distances = self.localisation.clusters.distances(scored.x, band[:, 0])
+        return out | self._explainer.explain(
+            distances, scored.group, band[:, self.level], own[1:3], scored.widened, self.trace
+        )
 
 
 @dataclass(frozen=True)
@@ -179,7 +184,7 @@ class Assess:
         each = {"miss": "int", "width": "double", "score": "double"}
         return {
             **{"row": "int", "interval": "int", "group": "int", "y": "double", "prediction": "double"},
-            **{"crossed": "boolean", "collapsed": "boolean"},
+            **{"crossed": "boolean", "collapsed": "boolean", CAVEAT: "string"},
             **{f"{method}_{name}": kind for method in METHODS for name, kind in each.items()},
         }
 
@@ -189,14 +194,14 @@ class Assess:
     def with_bounds(self, inputs: Inputs, rows: int) -> dict[str, Any]:
         """The fields, and the model's own `lower` and `upper`."""
         quantiles, rule = self.scorer.quantiles, self.scorer.quantiles.rule
-        raw = quantiles.raw_band(quantiles.encoder.encode(inputs, rows), inputs)
-        band, group = rule.tidy(raw), self.scorer.groups.numbers(inputs, rows)
+        scored = self.scorer.score(inputs, rows)
+        raw, band, group = scored.raw_band, scored.band, scored.group
         y = np.stack([inputs[label] for label in quantiles.labels], axis=1)
         kept = np.isfinite(y)[:, :, None] & np.isfinite(band[..., 1])
         row, target, level = np.nonzero(kept)
         baseline = self.scorer.thresholds.baseline
         bounds = [
-            self.scorer.intervals(band, group),
+            (scored.lower, scored.upper),
             replace(rule, score="absolute").intervals(band, rule.open_thresholds(baseline.shape, baseline)),
             replace(rule, score="cqr").bounds(band, rule.open_thresholds(baseline.shape, 0.0)),
         ]
@@ -206,15 +211,20 @@ class Assess:
             "interval": (target * len(rule.alphas) + level).astype(np.int32),
             "group": group[row].astype(np.int32),
             "y": label,
-            "prediction": rule.prediction(band, *bounds[0])[row, target],
+            "prediction": scored.prediction[row, target],
+            CAVEAT: scored.caveats.in_words(rows, self.scorer.caveat_names)[row],
             "lower": bounds[0][0][kept],
             "upper": bounds[0][1][kept],
-            "crossed": (raw[..., 0] > raw[..., 2])[kept],
+            "crossed": ((raw[..., 0] - raw[..., 2]) * np.where(rule.shares > 0.5, -1, 1) > 0)[kept],
             "collapsed": (bounds[0][0] == bounds[0][1])[kept],
         }
         for method, (lower, upper) in zip(METHODS, bounds):
             lower, upper = lower[kept], upper[kept]
             out[f"{method}_miss"] = (label > upper).astype(np.int32) - (label < lower)
-            out[f"{method}_width"] = rule.width(band[..., 1][kept], lower, upper)
+            out[f"{method}_width"] = rule.width(
+                np.where(np.isin(row, scored.widened) & (method == "cqr"), out["prediction"], band[..., 1][kept]),
+                lower,
+                upper,
+            )
             out[f"{method}_score"] = interval_score(label, lower, upper, alpha, rule.tails)
         return out

@@ -9,6 +9,7 @@ import h5py
 import pandas as pd
 from pyspark.sql import DataFrame
 
+from cqr_spark.engines.spark.caveat_counts import CaveatCounts
 from cqr_spark.engines.spark.columns import col
 from cqr_spark.engines.spark.exchange import collect, kept
 from cqr_spark.errors import CQRError
@@ -19,7 +20,7 @@ from cqr_spark.storage.files import new_file
 _VALUES_AT_ONCE = 10_000_000
 
 
-def write_h5ad(file: Any, results: DataFrame, key: str, output: str, overwrite: bool) -> None:
+def write_h5ad(file: Any, results: DataFrame, key: str, output: str, overwrite: bool, caveats: CaveatCounts) -> None:
     """`results` has `NUMBER` and the columns to store. They reach the driver a few at a time."""
     if key in file.obsm_keys:
         raise CQRError(f"The file already has obsm[{key!r}], which the results would replace. Set prefix.")
@@ -27,6 +28,7 @@ def write_h5ad(file: Any, results: DataFrame, key: str, output: str, overwrite: 
     step = max(_VALUES_AT_ONCE // file.cells, 1)
     pandas_3_text = anndata.settings.override(allow_write_nullable_strings=True)
     with new_file(output, overwrite) as copy, kept(results) as rows, pandas_3_text:
+        caveats.check(rows)
         _copy(file, copy)
         with h5py.File(copy, "r+") as out:
             group = out.require_group("obsm").create_group(key)

@@ -15,7 +15,7 @@ from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.estimator import CQR
-from cqr_spark.fitting.splits import latest, some_units, unit_of
+from cqr_spark.fitting.splits import latest, some_units, time_of, unit_of
 from cqr_spark.runtime.stages import shown_in_notebooks
 from cqr_spark.settings import Settings
 from cqr_spark.singlecell.dataset import PROTEIN_WORDS
@@ -117,7 +117,7 @@ class CellCQR:
         if s.split_by and s.time_col:
             raise CQRError("split_by and time_col each decide the split. Give one.")
         if s.time_col:
-            return latest(cells, cells.count(), s)
+            return time_of(cells, s.time_col) >= latest(cells, cells.count(), s)
         unit = unit_of(cells, s) if s.split_by else cells.ops.uniform(s.seed, "unit", *source.identity(cells))
         return some_units(cells, unit, s)
 

@@ -10,6 +10,8 @@ from pyspark.sql import DataFrame
 
 from cqr_spark.checks.signatures import takes
 from cqr_spark.checks.validation import as_list, refuse_unknown
+from cqr_spark.doubt.caveats import CAVEAT
+from cqr_spark.engines.spark.caveat_counts import CaveatCounts
 from cqr_spark.engines.spark.columns import col
 from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.engines.spark.table import SparkTable
@@ -101,9 +103,12 @@ class CellModel(BuiltOnTable):
         explain: bool = False,
         overwrite: bool = False,
         prefix: str = "",
+        max_caveats: float | None = None,
         **options: Any,
-    ) -> None:
+    ) -> dict[str, int]:
         """Write a copy of the input as .h5ad, with the results in ``obsm["cqr"]``, in the input's order.
+
+        Return the number of cells that have each caveat.
 
         Parameters
         ----------
@@ -117,6 +122,8 @@ class CellModel(BuiltOnTable):
             Whether `output` may be replaced.
         prefix : str, optional
             Put before the name of each new column, and of the `obsm` entry.
+        max_caveats : float, optional
+            Fail, and write nothing, if more than this share of the cells have a caveat.
         {settings}
         """
         output = os.fspath(output)
@@ -133,7 +140,9 @@ class CellModel(BuiltOnTable):
             rows = self.preparation.table(source, False)
             scored = (self.model.explain if explain else self.model.transform)(rows, prefix=prefix, **options)
             results = scored.select(*map(col, [NUMBER, *scored.columns[len(rows.columns) :]]))
-            write_h5ad(source.dataset.file, results, prefix + "cqr", output, overwrite)
+            caveats = CaveatCounts(prefix + CAVEAT, max_caveats)
+            write_h5ad(source.dataset.file, results, prefix + "cqr", output, overwrite, caveats)
+        return caveats.by_cause
 
     @takes(CellInput)
     def evaluate(self, data: Any, *, by: str | list[str] | None = None, **where: Any) -> Evaluation:

@@ -14,16 +14,27 @@ from cqr_spark.runtime.blobs import ROOT, from_blobs, to_blobs
 
 PARTS = {
     "model": ("model:CQRModel", "settings summary state file_memory"),
-    "state": ("scoring.state:State", "scorer localisations adaptive_alphas"),
-    "scorer": ("scoring.scorer:Scorer", "quantiles groups thresholds name_targets name_levels"),
-    "quantiles": ("scoring.scorer:Quantiles", "targets rule encoder bands time_zone"),
-    "rule": ("conformal.intervals:Rule", "score tails alphas floor ceiling integer min_width"),
+    "state": ("scoring.state:State", "scorer localisations taught bins adaptive_alphas"),
+    "taught": ("scoring.state:Taught", "guarded rows strangers"),
+    "trained rows": ("scoring.trained_rows:TrainedRows", "encoder targets hashes complete"),
+    "strangers": ("scoring.state:Strangers", "features reach always"),
+    "feature bins": ("scoring.feature_bins:FeatureBins", "features cuts counts"),
+    "trends": ("doubt.trends:Trends", "features edges spread lines lever carried"),
+    "doubt": (
+        "doubt.widening:Doubt",
+        "guesses safe suspect seen timed rarely_missing null_code sway stretch least_reach own",
+    ),
+    "guesses": ("doubt.guesses:Guesses", "features quantiles categorical precision predictors"),
+    "predictor": ("doubt.guesses:Predictor", "place booster errors"),
+    "scorer": ("scoring.scorer:Scorer", "quantiles groups thresholds name_targets name_levels gives_caveats doubt"),
+    "quantiles": ("scoring.scorer:Quantiles", "targets rule encoder bands time_zone trends"),
+    "rule": ("conformal.intervals:Rule", "score tails alphas floor ceiling integer min_width centre"),
     "thresholds": ("conformal.thresholds:Thresholds", "counts alphas source q baseline"),
     "column": ("schema.columns:Column", "name kind"),
     "categories": ("schema.categories:Categories", "values typed"),
     "groups": ("schema.categories:Groups", "columns categories members"),
     "feature": ("schema.encoding:Feature", "column size categories calendar"),
-    "encoder": ("schema.encoding:Encoder", "features"),
+    "encoder": ("schema.encoding:Encoder", "features time_col"),
     "precomputed band": ("quantile_models.bands:PrecomputedBand", "parts"),
     "booster band": ("quantile_models.bands:BoosterBand", "boosters levels used shift scale"),
     "location-scale band": (
@@ -52,13 +63,20 @@ PARTS = {
 
 
 def _from_1(tree: dict) -> None:
-    """A table model's fitted parts move into a `state`, and what it knew of its CSV files to the top."""
+    """A table model's fitted parts move into a `state`, and what it knew of its CSV files to the top.
+
+    It has no trends and no doubts until it is recalibrated, so its intervals stay as they were.
+    """
     top = tree["fields"]
     model = top["model"]["fields"] if "model" in top else top
     model["state"] = {
         "class": "state",
         "fields": {name: model.pop(name) for name in ("scorer", "localisations", "adaptive_alphas")},
     }
+    guarded, state = tree["class"] != "forecaster", model["state"]["fields"]
+    state["taught"] = {"class": "taught", "fields": {"guarded": guarded}}
+    state["scorer"]["fields"]["gives_caveats"] = guarded
+    state["scorer"]["fields"]["quantiles"]["fields"]["rule"]["fields"]["centre"] = "format 1"
     model["file_memory"] = {"dict": {}}
     top["file_memory"] = model["summary"]["dict"].pop("csv", {"dict": {}})
     if tree["class"] == "cell model":

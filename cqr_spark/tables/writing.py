@@ -8,7 +8,10 @@ import pyspark
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, DataFrameWriter, Observation, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
+from cqr_spark.engines.spark.caveat_counts import CaveatCounts
+from cqr_spark.engines.spark.columns import col
 from cqr_spark.engines.spark.exchange import is_connect
 from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError
@@ -52,14 +55,20 @@ def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
         )
 
 
-def write_table(frame: DataFrame, location: str, partition_by: list[str], overwrite: bool) -> int:
-    """Write the rows, and return their number.
+def write_table(
+    frame: DataFrame, location: str, partition_by: list[str], overwrite: bool, caveats: CaveatCounts | None = None
+) -> int:
+    """Write the rows, and return their number. `caveats` are counted, and may stop it before anything is replaced.
 
     Unpartitioned CSV at an ordinary path becomes one file, and all else a folder.
     """
     spark, header = frame.sparkSession, SparkTable(frame).header
     partition_by = [header.find(name, "column to partition by") for name in partition_by]
     check_output(spark, location, overwrite)
+    is_staged = output_format(location) not in ("table", "delta") and can_rename(open_files(location)[0])
+    if caveats and caveats.most is not None and not is_staged:  # Only scoring the rows twice can tell in time.
+        caveats.check(frame)
+        caveats = None
     if location.startswith(TABLE):
         CatalogTable(spark, location).write(frame, partition_by, overwrite)
     elif output_format(location) == "delta":  # Its log makes the change in one step, and keeps the versions before.
@@ -67,8 +76,11 @@ def write_table(frame: DataFrame, location: str, partition_by: list[str], overwr
         with needing_delta(location):
             frame.write.save(for_spark(location), "delta", partitionBy=partition_by, **replace if overwrite else {})
     else:
-        return _write_files(frame, location, partition_by, overwrite)
-    return read_table(spark, location).count()
+        return _write_files(frame, location, partition_by, overwrite, caveats)
+    written = read_table(spark, location)
+    if caveats:
+        caveats.check(written)
+    return written.count()
 
 
 def output_format(location: str) -> str:
@@ -77,27 +89,40 @@ def output_format(location: str) -> str:
     return "delta" if is_delta(location) else format_of(location) or "parquet"
 
 
-def _write_files(frame: DataFrame, location: str, partition_by: list[str], overwrite: bool) -> int:
+def _write_files(
+    frame: DataFrame, location: str, partition_by: list[str], overwrite: bool, caveats: CaveatCounts | None
+) -> int:
     kind, files = output_format(location), open_files(location)[0]
     frame = text_output.as_text(frame) if kind == "csv" else frame
     formulas = text_output.formulas_in(frame, partition_by) if kind == "csv" else F.lit(0)
-    frame, totals = _observed(frame, F.count(F.lit(1)).alias("rows"), F.sum(formulas).alias("formulas"))
+    names = sorted(frame.columns, key=partition_by.__contains__)
+    doubted = F.count(col(caveats.column) if caveats else F.lit(None))
+    frame, totals = _observed(frame, rows=F.count(F.lit(1)), formulas=F.sum(formulas), doubted=doubted)
     frame = text_output.without_formulas(frame, partition_by) if kind == "csv" else frame
     options = text_output.options(location, kind)
     writer: DataFrameWriter = frame.write.format(kind).options(**options)
     writer = writer.partitionBy(*partition_by) if partition_by else writer
 
+    def save(folder: str, header: bool) -> tuple[int, int]:
+        writer.option("header", header).save(for_spark(folder))
+        rows, marked, doubted = totals()
+        if rows and can_rename(files) and not any("part-" in name for name in files.walk(folder)):
+            raise CQRError(f"Executors wrote {location!r} to disks of their own. Give a shared path, or a URI.")
+        if caveats and doubted:  # Reading one column back is far quicker than scoring again.
+            schema = T.StructType(
+                [T.StructField(name, T.StringType()) for name in names if kind == "csv" or name == caveats.column]
+            )
+            reader = frame.sparkSession.read.options(**options | {"header": header, "multiLine": kind == "csv"})
+            caveats.check(reader.load(for_spark(folder, reading=True), kind, schema))
+        return rows, marked
+
     if not can_rename(files):
-        writer.save(for_spark(location))
-        rows, marked = totals()
+        rows, marked = save(location, True)
     else:
         one_file = kind == "csv" and not partition_by and is_ordinary(location)
         with staged(location, overwrite, _WRITTEN_BY_SPARK) as new:
             folder = f"{new} parts" if one_file else new
-            writer.option("header", not one_file).save(for_spark(folder))
-            rows, marked = totals()
-            if rows and not any("part-" in name for name in files.walk(folder)):
-                raise CQRError(f"Executors wrote {location!r} to disks of their own. Give a shared path, or a URI.")
+            rows, marked = save(folder, not one_file)
             if one_file:
                 text_output.join_parts(Path(folder), Path(new), frame.columns, str(options["sep"]))
     if marked:
@@ -105,9 +130,10 @@ def _write_files(frame: DataFrame, location: str, partition_by: list[str], overw
     return rows
 
 
-def _observed(frame: DataFrame, *totals: SparkColumn) -> tuple[DataFrame, Callable[[], tuple]]:
+def _observed(frame: DataFrame, **totals: SparkColumn) -> tuple[DataFrame, Callable[[], tuple]]:
     """The frame, and a way to get totals once it has been written. Before Spark 4, Connect needs another pass."""
+    named = [total.alias(name) for name, total in totals.items()]
     if is_connect(frame.sparkSession) and min(pyspark.__version__, frame.sparkSession.version) < "4":
-        return frame, lambda: tuple(frame.agg(*totals).collect()[0])
+        return frame, lambda: tuple(frame.agg(*named).collect()[0])
     observation = Observation()
-    return frame.observe(observation, *totals), lambda: (observation.get["rows"], observation.get["formulas"])
+    return frame.observe(observation, *named), lambda: tuple(observation.get[name] for name in totals)

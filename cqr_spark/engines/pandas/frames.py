@@ -1,5 +1,6 @@
 """Polars and Arrow tables as pandas frames, and results back in the kind of table that was given."""
 
+from collections.abc import Collection
 from typing import Any
 
 import pandas as pd
@@ -26,11 +27,12 @@ def as_pandas(data: Any) -> pd.DataFrame:
     return table.to_pandas(integer_object_nulls=True, ignore_metadata=True)
 
 
-def like(data: Any, frame: pd.DataFrame) -> Any:
-    """Return a pandas frame as the kind of table that `data` is."""
+def like(data: Any, frame: pd.DataFrame, text: Collection[str] = ()) -> Any:
+    """Return a pandas frame as the kind of table that `data` is. The `text` columns are text even if all null."""
     if isinstance(data, pd.DataFrame):
         return frame
     table = pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
+    table = table.cast(pa.schema(one.with_type(pa.string()) if one.name in text else one for one in table.schema))
     if _is_polars(data):
         import polars
 
@@ -38,13 +40,13 @@ def like(data: Any, frame: pd.DataFrame) -> Any:
     return table
 
 
-def beside(data: Any, new: pd.DataFrame) -> Any:
+def beside(data: Any, new: pd.DataFrame, text: Collection[str]) -> Any:
     """Return the columns of `data`, untouched, and then those of `new`."""
     if isinstance(data, pd.DataFrame):
         both = pd.concat([data, new], axis=1)
         both.attrs, both.columns.name = data.attrs, data.columns.name
         return both
-    added = like(data, new)
+    added = like(data, new, text)
     if _is_polars(data):
         return data.with_columns(added.get_columns())
     return pa.table([*data.columns, *added.columns], names=[*data.schema.names, *added.schema.names])

@@ -119,10 +119,12 @@ class PandasTable:
     def distinct(self) -> Self:
         return self.where(~self.frame.duplicated().to_numpy())
 
-    def lookup(self, key: str, found: pd.DataFrame) -> Self:
+    def lookup(self, key: str, found: pd.DataFrame, *, keep_all: bool = False) -> Self:
         places = pd.Index(found[key]).get_indexer(self[key])
-        more = {name: found[name].to_numpy()[places[places >= 0]] for name in found if name != key}
-        return self.where(places >= 0).plus(**more)
+        columns = {name: found[name].to_numpy() for name in found if name != key}
+        if keep_all:
+            return self.plus(**{name: np.append(values, np.nan)[places] for name, values in columns.items()})
+        return self.where(places >= 0).plus(**{name: values[places[places >= 0]] for name, values in columns.items()})
 
     def copy_numbers(self, digest: Value, content: list[Value]) -> Value:
         # Rows that share a digest differ at most in which values are missing, and Spark sorts those first.
@@ -147,6 +149,9 @@ class PandasTable:
         for part in parts:
             part["value"] = [None if pd.isna(v) else v if isinstance(v, str) else str(int(v)) for v in part["value"]]
         return pd.concat(parts, ignore_index=True)[:most]
+
+    def grouped(self, totals: dict[str, tuple[How, Value]], by: dict[str, Value]) -> Self:
+        return type(self)(self.totals(totals, by), self.time_zone)
 
     def order_statistics(
         self,
@@ -196,6 +201,9 @@ class PandasTable:
             parts.append(out | {name: batch[name][rows] for name in keep})
         return self.only({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
 
+    def beside(self, task: Task) -> Self:
+        return self.plus(**self._results(task))
+
     def summarise(self, task: Summary) -> Self:
         found = task((batch._inputs(task.columns), batch.count()) for batch in self._batches())
         return type(self)(found, self.time_zone)
@@ -204,9 +212,9 @@ class PandasTable:
         self.header.refuse_taken(prefix + name for name in task.fields)
         for column in required:
             self.header.find(column.name)
-        parts = [task(batch._inputs(task.columns), batch.count()) for batch in self._batches()]
-        found = {prefix + name: np.concatenate([_as_array(part[name]) for part in parts]) for name in task.fields}
-        return beside(self._given, pd.DataFrame(found, index=self.frame.index))
+        found = {prefix + name: values for name, values in self._results(task).items()}
+        text = [prefix + name for name, kind in task.fields.items() if kind == "string"]
+        return beside(self._given, pd.DataFrame(found, index=self.frame.index), text)
 
     def kept(self) -> AbstractContextManager[Self]:
         return nullcontext(self)
@@ -216,6 +224,10 @@ class PandasTable:
 
     def plain_errors(self) -> AbstractContextManager[None]:
         return np.errstate(invalid="ignore")  # As in Spark, arithmetic on what is missing or infinite is silent.
+
+    def _results(self, task: Task) -> dict[str, np.ndarray]:
+        parts = [task(batch._inputs(task.columns), batch.count()) for batch in self._batches()]
+        return {name: np.concatenate([_as_array(part[name]) for part in parts]) for name in task.fields}
 
     def _series(self, name: str) -> pd.Series:
         values = self.frame[self.frame.columns[self._places[name]]]

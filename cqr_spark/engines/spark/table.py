@@ -104,9 +104,9 @@ class SparkTable(SparkColumns):
     def distinct(self) -> Self:
         return self.over(self.frame.distinct())
 
-    def lookup(self, key: str, found: pd.DataFrame) -> Self:
+    def lookup(self, key: str, found: pd.DataFrame, *, keep_all: bool = False) -> Self:
         small = distribute(self.spark, pa.Table.from_pandas(found, preserve_index=False))
-        return self.over(self.frame.join(F.broadcast(small), key))
+        return self.over(self.frame.join(F.broadcast(small), key, "left" if keep_all else "inner"))
 
     def copy_numbers(self, digest: SparkColumn, content: list[SparkColumn]) -> SparkColumn:
         # With a key for each column, Spark's optimiser takes twice as long for each further one.
@@ -123,17 +123,27 @@ class SparkTable(SparkColumns):
         slices: Sequence[SparkColumn] = (),
         most: int | None = None,
     ) -> pd.DataFrame:
+        grouped, names = self._aggregated(totals, by or {}, slices)
+        return collect(grouped.limit(most) if most and len(names) > len(totals) else grouped).set_axis(names, axis=1)
+
+    def grouped(self, totals: dict[str, tuple[How, Any]], by: dict[str, SparkColumn]) -> Self:
+        frame, names = self._aggregated(totals, by, ())
+        return type(self)(frame.toDF(*names), self.time_zone)
+
+    def _aggregated(
+        self, totals: dict[str, tuple[How, Any]], by: dict[str, SparkColumn], slices: Sequence[SparkColumn]
+    ) -> tuple[DataFrame, list[str]]:
+        """Return the totals under short names, so that Spark reuses compiled code; and their real names."""
         values = {f"v{id(value)}": value for _, value in totals.values() if value is not None}
-        short = {name: f"v{i}" for i, name in enumerate(values)}  # The same names, so that Spark reuses compiled code.
-        keys = [F.lit(value).alias(f"k{i}") for i, value in enumerate((by or {}).values())]
+        short = {name: f"v{i}" for i, name in enumerate(values)}
+        keys = [F.lit(value).alias(f"k{i}") for i, value in enumerate(by.values())]
         if len(slices):
             keys.append(F.posexplode(F.array(*(value.cast("string") for value in slices))).alias("slice", "value"))
         narrow = self.frame.select(*keys, *(value.alias(short[name]) for name, value in values.items()))
-        names = [*(f"k{i}" for i in range(len(by or {}))), *(["slice", "value"] if len(slices) else [])]
+        names = [*(f"k{i}" for i in range(len(by))), *(["slice", "value"] if len(slices) else [])]
         sql = [_SQL.get(how, how + "({})").format(short.get(f"v{id(value)}")) for how, value in totals.values()]
         grouped = narrow.groupBy(*names).agg(*(F.expr(f"{one} AS t{i}") for i, one in enumerate(sql)))
-        found = collect(grouped.limit(most) if most and names else grouped)
-        return found.set_axis([*(by or {}), *names[len(by or {}) :], *totals], axis=1)
+        return grouped, [*by, *names[len(by) :], *totals]
 
     def order_statistics(
         self, values: list, wanted: pd.DataFrame, members: pd.DataFrame | None = None, sample: Sampled | None = None
@@ -159,6 +169,9 @@ class SparkTable(SparkColumns):
 
     def map(self, task: Task, **keep: SparkColumn) -> Self:
         return type(self)(udf.map_batches(self, task, **keep), self.time_zone)
+
+    def beside(self, task: Task) -> Self:
+        return self.over(udf.add_fields(self, task, [], ""))
 
     def summarise(self, task: Summary) -> Self:
         return type(self)(udf.summarise_partitions(self, task), self.time_zone)

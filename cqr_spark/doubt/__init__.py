@@ -1,0 +1,1 @@
+"""Rows that are unlike those that a model has seen: finding them, and giving them intervals that still cover."""

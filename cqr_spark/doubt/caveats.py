@@ -1,0 +1,58 @@
+"""The words of the `caveat` column."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+CAVEAT, JOINER, MORE = "caveat", "; ", "and more"
+NO_CAVEAT = "(none)"
+"""What `evaluate` calls the slice of the rows that have none."""
+MISSING, NEW, OUT_OF_RANGE, UNKNOWN_GROUP = range(4)
+_KINDS = ["missing", "new category", "out of range", "unknown group"]
+_MOST_NAMED = 8
+
+
+def cause(kind: np.ndarray | int, column: np.ndarray | int) -> np.ndarray:
+    """Number a cause, from its kind and its column's place in a list of names."""
+    return np.asarray(column * len(_KINDS) + kind)
+
+
+def cause_in_words(number: int, names: list[str]) -> str:
+    column, kind = divmod(int(number), len(_KINDS))
+    return f"{_KINDS[kind]}: {names[column]}"
+
+
+def causes_in_words(counts: dict[str, int], most: int = 8) -> str:
+    """List the first causes, each with its number of rows."""
+    rest = [f"and {len(counts) - most:,} other causes"] if len(counts) > most else []
+    return ", ".join([*(f"{name!r} in {count:,}" for name, count in list(counts.items())[:most]), *rest])
+
+
+@dataclass(frozen=True)
+class Caveats:
+    """Pairs of a row and a cause, in order and without repeats."""
+
+    rows: np.ndarray
+    causes: np.ndarray
+
+    @classmethod
+    def of(cls, pairs: list[tuple[np.ndarray, np.ndarray]]) -> "Caveats":
+        both = np.concatenate([np.empty(0, np.int64), *(rows << 32 | causes for rows, causes in pairs)])
+        return cls(*np.divmod(np.unique(both), 2**32))
+
+    def in_words(self, rows: int, names: list[str]) -> np.ndarray:
+        """Return None, or text such as `missing: area; out of range: day`, for each row."""
+        words = np.empty(rows, object)
+        if len(self.rows):
+            marked, starts, sizes = np.unique(self.rows, return_index=True, return_counts=True)
+            scrambled = (self.causes + 1).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+            sets = np.add.reduceat((scrambled ^ scrambled >> np.uint64(29)) * scrambled, starts)
+            _, examples, which = np.unique(sets, return_index=True, return_inverse=True)
+            texts = [_joined(self.causes[starts[i] : starts[i] + sizes[i]], names) for i in examples]
+            words[marked] = np.array(texts, object)[which]
+        return words
+
+
+def _joined(causes: np.ndarray, names: list[str]) -> str:
+    rest = [MORE] if len(causes) > _MOST_NAMED else []
+    return JOINER.join([*(cause_in_words(one, names) for one in causes[:_MOST_NAMED]), *rest])

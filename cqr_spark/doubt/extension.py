@@ -1,0 +1,81 @@
+"""Extending one curve past its end by a straight line, which is chosen and judged by holding out the outer part."""
+
+import numpy as np
+
+OFFSET, SLOPE, UNSURE, RATES = 0, 1, 2, slice(3, 5)
+"""What `extend` gives: the line, the standard error of its start, and how fast its error grows downward and upward."""
+_BINS, _ROWS_PER_BIN = 32, 8
+_LINES = [(1.0, 1.0), (1.0, 0.1), (0.5, 0.1), (0.25, 0.1), (0.0, 0.1)]
+"""The share of the curve, counted from its end, that gives a line its slope; and the share that gives its level."""
+
+
+def extend(place: np.ndarray, effect: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Extend ``effect ≈ weight · curve(place)`` beyond a place of 0. A curve that is flat but for chance gives 0s."""
+    place, level, variance = binned(place, effect, weight, _BINS)
+    count = len(place)
+    if count < 2 or _is_flat(level, variance):
+        return np.zeros(5)
+    if count < 4:  # Nothing can be held out, so all of the slope is in doubt.
+        slope = (level[-1] - level[-2]) / (place[-1] - place[-2])
+        return np.array([0.0, slope, 0.0, abs(slope), abs(slope)])
+
+    ends = np.arange(max(count // 2, 2), count + 1)
+    starts, slopes = np.array([_line(place, ends, *shares) for shares in _LINES]).swapaxes(0, 1)
+    ahead = np.arange(count) - ends[:, None]
+    end, held = np.nonzero((ahead >= 0) & (ahead < max(count // 4, 1)))
+    guesses = starts[:, end] + slopes[:, end] * place[held, None]
+    errors = level[held] - guesses @ level
+    best = np.argmin(np.abs(errors).mean(axis=1))
+
+    chance = variance[held] + guesses[best] ** 2 @ variance
+    squared_distance = np.sum((place[held] - place[ends[end] - 1]) ** 2)
+    one_sided = np.array([2 * np.sum(np.minimum(errors[best] * sign, 0) ** 2) for sign in (1, -1)])
+    rates = np.maximum(one_sided - 1.5 * chance.sum(), 0) / squared_distance
+    # The curve may also go on as any of the other lines does.
+    start, slope, others = starts[best, -1], slopes[best, -1], slopes[:-1, -1] - slopes[best, -1]
+    apart = np.maximum((others @ level) ** 2 - 2 * others**2 @ variance, 0) / 2
+    rates = np.maximum(rates, [np.max(apart * (others @ level * sign < 0)) for sign in (1, -1)])
+    return np.r_[start @ level, slope @ level, np.sqrt(start**2 @ variance), np.sqrt(rates + slope**2 @ variance)]
+
+
+def unevenness(place: np.ndarray, effect: np.ndarray) -> float:
+    """How fast rows part from one another's curve, going inward over the outer half. They will do so outward too."""
+    outer = place >= np.median(place) if len(place) else []
+    place, effect = place[outer], effect[outer]
+    if not place @ place:
+        return 0.0
+    at, level, _ = binned(place, effect, np.ones(len(place)), _BINS // 2)
+    return float(np.sqrt(np.sum((effect - np.interp(place, at, level)) ** 2) / (place @ place)))
+
+
+def binned(place: np.ndarray, effect: np.ndarray, weight: np.ndarray, most: int) -> tuple[np.ndarray, ...]:
+    """Cut rows into runs of about equal size. Return each run's mean place, its level, and that level's variance."""
+    count = int(np.clip(len(place) // _ROWS_PER_BIN, 1, most))
+    distinct, which = np.unique(place, return_inverse=True)
+    if len(distinct) > count:
+        which = np.unique(np.searchsorted(np.sort(place), place) * count // len(place), return_inverse=True)[1]
+    size, total = np.bincount(which), np.bincount(which, weight)
+    level = np.bincount(which, effect) / total
+    squares = np.bincount(which, (effect - weight * level[which]) ** 2)
+    pooled = squares.sum() / max(len(place) - len(size), 1)
+    return np.bincount(which, place) / size, level, (squares + 3 * pooled) / (size + 2) * size / total**2
+
+
+def _is_flat(level: np.ndarray, variance: np.ndarray) -> bool:
+    precision = 1 / np.maximum(variance, 1e-200)
+    off = level - np.average(level, weights=precision)
+    return bool(not np.ptp(level) or precision @ off**2 < len(level) - 1 + 3.5 * np.sqrt(2 * len(level)))
+
+
+def _line(place: np.ndarray, ends: np.ndarray, for_slope: float, for_level: float) -> tuple[np.ndarray, np.ndarray]:
+    """``[end, bin]`` weights that give a line's level at place 0 and its slope, from the bins before each end."""
+
+    def mean_of_last(share: float, fewest: int) -> np.ndarray:
+        back = ends[:, None] - np.arange(len(place))
+        inside = (back > 0) & (back <= np.maximum(np.ceil(share * ends), fewest)[:, None])
+        return inside / inside.sum(axis=1, keepdims=True)
+
+    window, anchor = mean_of_last(for_slope, 2), mean_of_last(for_level, 1)
+    off = (place - (window @ place)[:, None]) * (window > 0)
+    slope = off / np.sum(off**2, axis=1, keepdims=True) * (for_slope > 0)
+    return anchor - slope * (anchor @ place)[:, None], slope

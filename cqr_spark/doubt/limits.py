@@ -1,0 +1,78 @@
+"""Where a number stops being ordinary: first it is out of range, then suspect, and at last absurd."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cqr_spark.doubt.ranges import range_of
+from cqr_spark.doubt.trends import Trends
+
+SLIGHT = 0.15
+"""A feature hardly matters if it moves the band by less than this share of the band's half-width."""
+_SUSPECT, _HARDLY_SUSPECT = np.array([0.3, 0.6, 12.0]), np.array([3.0, 4.0, 12.0])
+"""In spreads: where a value starts to be suspect, is fully so, and is absurd. The second is for a slight feature."""
+_TOO_SMALL = np.array([2.5, 5.0, np.inf])
+"""The same, as factors below the least value of a positive feature."""
+_DISTANCES = np.geomspace(0.002, 50, 120)
+_NOTICEABLE = 0.45
+"""An error of this share of the half-width makes an interval a tenth wider."""
+_SIGNS = np.array([-1.0, 1.0])
+
+
+class Limits(NamedTuple):
+    """See the fields of `Doubt` with these names."""
+
+    safe: np.ndarray
+    suspect: np.ndarray
+    seen: np.ndarray
+
+
+def unfamiliar(sway: np.ndarray, distance: np.ndarray) -> np.ndarray:
+    """Return the further error, as a share of a row's half-width, of being where no row has been.
+
+    A model does worse there even if the trend holds, since what it knows of the other features was learnt elsewhere.
+    """
+    return np.minimum(sway, 1) * np.sqrt(np.minimum(distance / 0.1, 1 + distance))
+
+
+def find_limits(
+    x: np.ndarray,
+    features: np.ndarray,
+    ranged: np.ndarray,
+    timed: list[int],
+    sway: np.ndarray,
+    trends: Trends,
+    half: np.ndarray,
+) -> Limits:
+    """From calibration rows `x`, for those of `features` that are `ranged`. `half` is each target's half-width."""
+    seen, safe = trends.edges.copy(), np.tile(_SIGNS * np.inf, (len(features), 1))
+    suspect = np.repeat(safe[..., None], len(_SUSPECT), axis=2)
+    for i in np.flatnonzero(ranged):
+        values, is_time = x[features[i]], features[i] in timed
+        least, greatest, spread = range_of(values)
+        if not np.isfinite(least):
+            continue
+        ends = usual = np.array([least, greatest])
+        if len(values) >= 1000 and sway[i] > SLIGHT:  # In a long tail, other units are likelier than the last few rows.
+            usual = np.nanquantile(np.clip(values, least, greatest), [0.001, 0.999])
+        for line in np.flatnonzero(trends.features == features[i]):
+            seen[line] = _SIGNS * np.maximum(_SIGNS * ends, _SIGNS * seen[line])
+            usual, spread = np.where(usual == ends, seen[line], usual), max(spread, trends.spread[line])
+            distances = [_noticeable_from(trends, line, side, half, is_time, sway[i]) for side in (0, 1)]
+            safe[i] = seen[line] + _SIGNS * trends.spread[line] * distances
+        if not is_time:
+            suspect[i] = usual[:, None] + _SIGNS[:, None] * spread * (_SUSPECT if sway[i] > SLIGHT else _HARDLY_SUSPECT)
+            if sway[i] > SLIGHT and usual[0] > 0.02 * np.nanmedian(values) > 0:
+                suspect[i, 0, :2] = np.maximum(suspect[i, 0], usual[0] / _TOO_SMALL)[:2]
+    return Limits(_SIGNS * np.minimum(_SIGNS * safe, _SIGNS * suspect[..., 0]), suspect, seen)
+
+
+def _noticeable_from(trends: Trends, line: int, side: int, half: np.ndarray, is_time: bool, sway: float) -> float:
+    """The distance at which going out along a line first changes an interval by enough to speak of."""
+    where = np.full(len(_DISTANCES), line), np.full(len(_DISTANCES), side), _DISTANCES
+    error = 1.645 * trends.error(*where).max(axis=2) / half
+    if not is_time:  # A date is always out of range tomorrow, so only what it does to the width counts.
+        error = np.hypot(error, unfamiliar(np.array(sway), _DISTANCES)[:, None])
+    moved = np.abs(trends.shift(*where)) / half * (2.0 if not trends.carried else 0.0 if is_time else 1.0)
+    noticeable = (np.hypot(error, moved) > _NOTICEABLE).any(axis=1)
+    return float(_DISTANCES[noticeable.argmax()]) if noticeable.any() else np.inf

@@ -1,0 +1,163 @@
+"""Learning, from calibration rows, what to do with rows that are unlike them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cqr_spark.conformal.intervals import Rule
+from cqr_spark.conformal.metrics import interval_score
+from cqr_spark.conformal.ranks import conformal_rank
+from cqr_spark.doubt.guesses import Guesses, learn_guesses
+from cqr_spark.doubt.limits import SLIGHT, find_limits
+from cqr_spark.doubt.trends import Trends, learn_trends
+from cqr_spark.doubt.widening import OUTWARD, Doubt, Intervals, IntervalsOf, calibrated_sides
+from cqr_spark.fitting.samples import LabelledSample
+from cqr_spark.schema.columns import Inputs
+from cqr_spark.scoring.scorer import Quantiles, Scorer
+from cqr_spark.scoring.state import Strangers
+
+_SWAYED, _SWAY_ROWS, _SWAYED_AT_ONCE = 128, 128, 16
+_BLANKED, _BLANKED_ROWS = 5, 800
+"""This many features are blanked in turn, in this many rows. For the others, the guesses are trusted as they are."""
+_RARE, _ALL_RARE = 0.02, 0.02
+"""Missing values are doubted in features where they are this rare, until this share of calibration rows has one."""
+_PREDICTED, _PREDICTORS, _GUESS_ROWS, _FEWEST_GUESS_ROWS = 3, 30, 4_000, 200
+_TREES = {"num_iterations": 60, "learning_rate": 0.2, "num_leaves": 24, "min_data_in_leaf": 5, "max_bin": 63}
+
+
+def with_trends(quantiles: Quantiles, inputs: Inputs, x: np.ndarray, y: np.ndarray, carried: bool) -> Quantiles:
+    """Learn how the targets go on beyond the range of these rows, which are in random order."""
+    encoder, flat = quantiles.encoder, replace(quantiles, trends=Trends())
+    numeric = [j for j in quantiles.ranked() if j not in encoder.categories and j not in encoder.calendar_rows]
+    timed = [j for j in encoder.timed if j in numeric or j == encoder.time_row]
+
+    def centre_of(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return flat.band_with(x, inputs, rows)[:, :, 0, 1]
+
+    return replace(quantiles, trends=learn_trends(centre_of, x, y, np.array(numeric), timed, carried))
+
+
+def learn_doubt(
+    scorer: Scorer,
+    sample: LabelledSample,
+    trends: Trends,
+    strangers: Strangers | None,
+    earlier: np.ndarray | Guesses | None,
+) -> Doubt | None:
+    """`scorer` has its thresholds, and `trends` are those that new rows will be scored with.
+
+    `earlier` is the training rows' features, or what a model that is being recalibrated learnt from them.
+    """
+    quantiles, x, y = scorer.quantiles, sample.x, sample.y
+    encoder, rule, shape = quantiles.encoder, quantiles.rule, scorer.thresholds.alphas.shape
+    named = strangers.features if strangers else np.empty(0, np.int64)
+    features = np.array(list(dict.fromkeys([*named, *quantiles.ranked(), *trends.features])), np.int64)
+    keep = isinstance(earlier, Guesses) and len(y) < _GUESS_ROWS
+    if not len(features := earlier.features if isinstance(earlier, Guesses) else features):
+        return None
+    intervals_of = scorer.intervals_of(sample.inputs, scorer.groups.numbers(sample.inputs, len(y)), np.arange(len(y)))
+    some = np.arange(min(len(y), _BLANKED_ROWS))
+    plain = intervals_of(x[:, some], some)
+    errors = np.abs(y - intervals_of(x, np.arange(len(y))).centre if np.isnan(y).any() else y[some] - plain.centre)
+    half = 2 * np.nanmean(errors.clip(max=np.nanquantile(errors, 0.99, axis=0)), axis=0) + 1e-300  # At about 90%.
+
+    categorical, is_calendar = (np.isin(features, list(own)) for own in (encoder.categories, encoder.calendar_rows))
+    sway = _sway(x, features, plain, intervals_of, half, rule)
+    limits = find_limits(x, features, ~categorical & ~is_calendar, encoder.timed, sway, trends, half)
+    null_code = np.array([encoder.categories[j].null_code if j in encoder.categories else -1 for j in features])
+    rare = _rare(np.isnan(x[features]), sway)
+    null_code[~_rare(x[features] == np.where(null_code < 0, np.nan, null_code)[:, None], sway)] = -1
+    least_reach = np.zeros((len(features), *shape))
+    if strangers:
+        least_reach[: len(named)] = strangers.reach
+        rare[: len(named)] |= strangers.always
+        sway[: len(named)] = np.maximum(sway[: len(named)], 2 * SLIGHT)
+
+    owner = np.where(is_calendar, encoder.starts[encoder.owners(features)], features)
+    mattering = np.argsort(-sway, kind="stable")[: np.sum(sway > SLIGHT)]
+    predicted = [i for i in mattering if i >= len(named) and sway[i] > 0.5 and owner[i] not in encoder.timed]
+    more = earlier if isinstance(earlier, np.ndarray) else x[:, :0]
+    guesses = (
+        earlier if keep and isinstance(earlier, Guesses) else _guesses(sample, more, features, categorical, predicted)
+    )
+    stretch, own_interval = np.zeros((len(features) + 1, *shape)), _own_interval(y, rule)
+    timed = np.isin(features, encoder.timed)
+    doubt = Doubt(guesses, *limits, timed, rare, null_code, sway, stretch, least_reach, own_interval)
+
+    blanked = [owner == one for one in list(dict.fromkeys(owner[mattering]))[:_BLANKED]]
+    for lost in [*(own for own in blanked if not own.all()), np.ones(len(features), bool)]:
+        guessed = doubt.guessed(x[:, some], np.repeat(lost[:, None], len(some), axis=1), some, intervals_of, rule)
+        stretch[-1 if lost.all() else np.flatnonzero(lost)] = _stretch(guessed, y[some], own_interval, rule)
+    return doubt
+
+
+def _guesses(
+    sample: LabelledSample, more: np.ndarray, features: np.ndarray, categorical: np.ndarray, predicted: list[int]
+) -> Guesses:
+    """Learn the copula, and trees for the features in `predicted`. The rows that will be blanked only judge those."""
+    held, x = sample.x[:, :_BLANKED_ROWS], np.hstack([sample.x[:, _BLANKED_ROWS:], more[:, :_GUESS_ROWS]])
+    size = np.nan_to_num(sample.y[:, 0] - np.nanmean(sample.y[:, 0]))
+    guesses = learn_guesses(sample.x, size, features, categorical, more[:, :_GUESS_ROWS])
+    if x.shape[1] < _FEWEST_GUESS_ROWS or len(features) < 2 or not predicted:
+        return guesses
+    from cqr_spark.quantile_models.boosting import Trainer  # LightGBM is slow to import, and scoring needs none.
+
+    trainer, x = Trainer([], 0, 1), x[:, :_GUESS_ROWS]
+    for place in predicted[:_PREDICTED]:
+        known = np.isfinite(x[features[place]])
+        scores = guesses.scores(x[:, known])[:_PREDICTORS]
+        if place < len(scores) and known.sum() >= _FEWEST_GUESS_ROWS:
+            target = scores[place].copy()
+            scores[place] = 0
+            guesses = guesses.with_predictor(place, trainer.train(_TREES, scores, target), held)
+    return guesses
+
+
+def _sway(
+    x: np.ndarray, features: np.ndarray, plain: Intervals, intervals_of: IntervalsOf, half: np.ndarray, rule: Rule
+) -> np.ndarray:
+    """Give each feature in turn the value of another row, and see how far the bounds move."""
+    count, tried, sides = min(len(plain.centre), _SWAY_ROWS), features[:_SWAYED], calibrated_sides(rule)
+    rows, sway = np.arange(count), []
+    for own in np.split(tried, np.arange(_SWAYED_AT_ONCE, len(tried), _SWAYED_AT_ONCE)):
+        mixed = np.repeat(x[:, None, :count], len(own), axis=1)
+        mixed[own, np.arange(len(own))] = x[own][:, (rows + count // 2 + 1) % x.shape[1]]
+        moved = intervals_of(mixed.reshape(len(x), -1), np.tile(rows, len(own))).bounds[sides]
+        change = moved.reshape(len(sides), len(own), count, *moved.shape[2:]) - plain.bounds[sides, None, :count]
+        sway += list((np.sqrt(np.nanmean(change**2, axis=(0, 2, 4)) / 2) / half).max(axis=1).clip(max=1e6))
+    return np.r_[sway, np.full(len(features) - len(tried), np.median(sway[-_SWAYED_AT_ONCE:]))].round(6)
+
+
+def _rare(missing: np.ndarray, sway: np.ndarray) -> np.ndarray:
+    """Choose the features whose missing values are doubted, those that matter most first."""
+    shares, doubted = missing.mean(axis=1), np.zeros(missing.shape[1], bool)
+    rare = shares == 0
+    for i in (i for i in np.argsort(-sway, kind="stable") if 0 < shares[i] <= _RARE):
+        if (doubted | missing[i]).mean() <= _ALL_RARE:
+            rare[i], doubted = True, doubted | missing[i]
+    return rare
+
+
+def _own_interval(y: np.ndarray, rule: Rule) -> np.ndarray:
+    quantiles = [np.nanquantile(values, [rule.shares, 1 - rule.shares], method="weibull") for values in y.T]
+    return np.stack(quantiles, axis=1)
+
+
+def _stretch(guessed: Intervals, y: np.ndarray, own: np.ndarray, rule: Rule) -> np.ndarray:
+    """Conformalise guessed intervals by a factor; or give infinity where the target's own interval is as good."""
+    sides = calibrated_sides(rule)
+    reach = np.abs(guessed.reach[sides])
+    scores = (((y[..., None] - guessed.bounds) * OUTWARD)[sides] / np.maximum(reach, 1e-150)).max(axis=0)
+    stretch = np.zeros(own.shape[1:])
+    for t, level in np.ndindex(stretch.shape):
+        known, alpha = np.isfinite(y[:, t] + guessed.centre[:, t]), rule.alphas[level]
+        if len(ordered := np.sort(scores[known, t, level])):
+            factor = np.clip(ordered[min(conformal_rank(len(ordered), alpha), len(ordered)) - 1], 0, 1e6)
+            bounds = guessed.bounds[:, known, t, level]
+            bounds[sides] += OUTWARD[sides, 0, 0] * factor * reach[:, known, t, level]
+            ours, targets = (
+                interval_score(y[known, t], lower, upper, alpha, rule.tails).mean()
+                for lower, upper in (bounds, own[:, t, level])
+            )
+            stretch[t, level] = factor if ours < 0.97 * targets else np.inf
+    return stretch
