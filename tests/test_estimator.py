@@ -45,7 +45,7 @@ def test_every_kind_of_column_is_a_feature_on_spark_and_on_pandas(spark, caplog)
     assert "Not a feature: 'name'" in caplog.text and "Features (dates): 'when', 'wall', 'day'" in caplog.text
 
     scored = model.transform(frame)
-    assert scored.columns == frame.columns + BOUNDS
+    assert scored.columns == [*frame.columns, *BOUNDS, "caveat"]
     back = scored.collect()
     assert [row["big"] for row in back] == [row[10] for row in rows]
     on_spark = np.array([row[-3:] for row in back])

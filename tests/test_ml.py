@@ -32,6 +32,6 @@ def test_a_grid_search_tunes_the_settings(spark):
     judge = RegressionEvaluator(labelCol="price", predictionCol="estimate")
     best = TrainValidationSplit(estimator=stage, estimatorParamMaps=grid, evaluator=judge, seed=0).fit(rows).bestModel
     assert best.model.alphas == [0.3] and best.model.settings["quantile_model"]["params"] == QUICK.params
-    assert best.transform(rows.withColumnRenamed("age", "prediction")).columns[-3:] == ["estimate", "lower", "upper"]
+    assert best.transform(rows.withColumnRenamed("age", "prediction")).columns[-4:-1] == ["estimate", "lower", "upper"]
     with pytest.raises(CQRError, match="Did you mean 'alpha'"):
         stage.setParams(alhpa=0.1)

@@ -28,7 +28,7 @@ def test_order_case_and_index_of_a_frame_change_nothing(model):
     expected = model.transform(NEW)["upper"]
     odd = NEW.iloc[::-1, ::-1].rename(columns=lambda name: f" {name.upper()}").set_axis([7] * 300)
     assert model.transform(odd)["upper"].tolist() == expected[::-1].tolist()
-    assert model.transform(NEW[:0]).columns.tolist() == [*NEW, "prediction", "lower", "upper"]
+    assert model.transform(NEW[:0]).columns.tolist() == [*NEW, "prediction", "lower", "upper", "caveat"]
     assert model.transform(NEW[:2].assign(area=None, town=float("nan")))["upper"].notna().all()
 
 
@@ -39,7 +39,7 @@ def test_a_table_that_does_not_fit_is_refused_at_once(model, engine):
         model.transform(engine(NEW.astype({"area": str})))
     with pytest.raises(CQRError, match=r"already has 'Lower'.*prefix"):
         model.transform(engine(NEW.assign(Lower=1)))
-    assert model.transform(engine(NEW.assign(Lower=1)), prefix="c.").columns[-1] == "c.upper"
+    assert model.transform(engine(NEW.assign(Lower=1)), prefix="c.").columns[-1] == "c.caveat"
 
 
 def test_a_filter_on_the_result_runs_the_udf_once(spark, model):
@@ -102,4 +102,6 @@ def test_a_model_of_format_1_opens_whole_without_pyspark():
     """
     found = subprocess.run([sys.executable, "-c", script, str(KEPT)], capture_output=True, text=True, check=True).stdout
     expected = pd.DataFrame(json.loads((KEPT / "expected.json").read_text()))
-    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(found)), expected, check_dtype=False, rtol=1e-9, atol=1e-9)
+    found = pd.DataFrame(json.loads(found))
+    assert not found.pop("caveat").str.contains("missing|range|category", na=False).any()
+    pd.testing.assert_frame_equal(found, expected, check_dtype=False, rtol=1e-9, atol=1e-9)

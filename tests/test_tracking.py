@@ -25,7 +25,7 @@ def store(tmp_path, monkeypatch):
 def test_a_run_holds_settings_metrics_the_report_and_a_pyfunc_that_can_be_served(spark, model, store):
     new = houses(300, seed=8)
     new = new.astype({"age": int}) if hasattr(mlflow.types.schema, "AnyType") else new
-    evaluation, expected = model.evaluate(new), model.transform(new)[BOUNDS]
+    evaluation, expected = model.evaluate(new), model.transform(new)[[*BOUNDS, "caveat"]]
     log_run("intervals", model=model, evaluation=evaluation)
     run = mlflow.last_active_run()
     assert run.data.params["alpha"] == "0.1" and run.data.metrics["coverage"] == evaluation.coverage

@@ -5,7 +5,7 @@ import numpy as np
 OFFSET, SLOPE, UNSURE, RATES = 0, 1, 2, slice(3, 5)
 """What `extend` gives: the line, the standard error of its start, and how fast its error grows downward and upward."""
 _BINS, _ROWS_PER_BIN = 32, 8
-_LINES = [(1.0, 1.0), (1.0, 0.1), (0.5, 0.1), (0.25, 0.1), (0.0, 0.1)]
+_LINES = [(1.0, 1.0), (1.0, 0.1), (0.5, 0.1), (0.25, 0.1), (0.12, 0.1), (0.0, 0.1)]
 """The share of the curve, counted from its end, that gives a line its slope; and the share that gives its level."""
 
 
@@ -25,27 +25,47 @@ def extend(place: np.ndarray, effect: np.ndarray, weight: np.ndarray) -> np.ndar
     end, held = np.nonzero((ahead >= 0) & (ahead < max(count // 4, 1)))
     guesses = starts[:, end] + slopes[:, end] * place[held, None]
     errors = level[held] - guesses @ level
-    best = np.argmin(np.abs(errors).mean(axis=1))
+    best = np.argmin(np.sqrt(np.abs(errors)) @ (end + 1.0))  # Later trials count for more, and one step for less.
 
     chance = variance[held] + guesses[best] ** 2 @ variance
-    squared_distance = np.sum((place[held] - place[ends[end] - 1]) ** 2)
-    one_sided = np.array([2 * np.sum(np.minimum(errors[best] * sign, 0) ** 2) for sign in (1, -1)])
-    rates = np.maximum(one_sided - 1.5 * chance.sum(), 0) / squared_distance
-    # The curve may also go on as any of the other lines does.
-    start, slope, others = starts[best, -1], slopes[best, -1], slopes[:-1, -1] - slopes[best, -1]
+    distance = place[held] - place[ends[end] - 1]
+    one_sided = np.array(
+        [own @ own / max(np.mean(own < 0), 0.5) for own in np.minimum([errors[best], -errors[best]], 0)]
+    )
+    rates = np.maximum(one_sided - 1.5 * chance.sum(), 0) / (distance @ distance)
+    # A curve that wanders all the time may go either way. One step, or a steady bias, leaves this at 0.
+    wander = errors[best] / distance
+    wander = (1.48 * np.median(np.abs(wander - np.median(wander)))) ** 2 - 1.5 * np.median(chance / distance**2)
+    rates = np.maximum(rates, min(wander, rates.max()) / 2)
+
+    # A slope that is small beside the errors has not been shown to last.
+    squared = (slopes[best, -1] @ level) ** 2
+    trust = squared / (squared + rates.max() / 10 or 1)
+    start, slope = (trust * own[best, -1] + (1 - trust) * own[-1, -1] for own in (starts, slopes))
+    last = np.eye(count)[-1] - start - slope * place[-1]
+    if (last @ level) ** 2 > 9 * last**2 @ variance:  # The curve has lately left the line, so it starts from there.
+        start = start + last
+    # It may also go on as any of the other lines does.
+    others = slopes[:-1, -1] - slope
     apart = np.maximum((others @ level) ** 2 - 2 * others**2 @ variance, 0) / 2
     rates = np.maximum(rates, [np.max(apart * (others @ level * sign < 0)) for sign in (1, -1)])
     return np.r_[start @ level, slope @ level, np.sqrt(start**2 @ variance), np.sqrt(rates + slope**2 @ variance)]
 
 
-def unevenness(place: np.ndarray, effect: np.ndarray) -> float:
-    """How fast rows part from one another's curve, going inward over the outer half. They will do so outward too."""
+def unevenness(place: np.ndarray, effect: np.ndarray) -> tuple[float, float]:
+    """Return how far, and how fast, single rows part from the common curve over the outer half of the rows.
+
+    Both are measured going inward from the end, and rows will part from it outward too.
+    """
     outer = place >= np.median(place) if len(place) else []
     place, effect = place[outer], effect[outer]
     if not place @ place:
-        return 0.0
+        return 0.0, 0.0
     at, level, _ = binned(place, effect, np.ones(len(place)), _BINS // 2)
-    return float(np.sqrt(np.sum((effect - np.interp(place, at, level)) ** 2) / (place @ place)))
+    squares = (effect - np.interp(place, at, level)) ** 2
+    return float(np.sqrt(squares[place >= np.quantile(place, 0.75)].mean())), float(
+        np.sqrt(squares.sum() / (place @ place))
+    )
 
 
 def binned(place: np.ndarray, effect: np.ndarray, weight: np.ndarray, most: int) -> tuple[np.ndarray, ...]:

@@ -37,13 +37,15 @@ class Guesses:
     quantiles: np.ndarray
     """[feature, point]. A category's numbers are in the order of their mean target."""
     categorical: np.ndarray
+    spread: np.ndarray
+    """The standard deviation of the first features' normal scores, which ties make smaller than 1."""
     precision: np.ndarray
     """The inverse correlation of the first features. The others are drawn on their own."""
     predictors: list[Predictor] = field(default_factory=list)
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Return the normal scores of the first features."""
-        return _scores(x[self.features[: len(self.precision)]], self.quantiles, self.categorical)
+        return _scores(x[self.features[: len(self.precision)]], self.quantiles, self.categorical) / self.spread[:, None]
 
     def with_predictor(self, place: int, booster: bytes, held: np.ndarray) -> "Guesses":
         """Add trees that give a feature's score from the others', if they beat the copula on rows `held` out."""
@@ -60,7 +62,7 @@ class Guesses:
     def draw(self, x: np.ndarray, lost: np.ndarray, count: int) -> np.ndarray:
         """Return ``x[feature, draw, row]``, with guesses where ``lost[place in features, row]``."""
         related, scores = len(self.precision), self.scores(x)
-        predictors = {(one.place,): one for one in self.predictors if count > 1}
+        predictors: dict[tuple, Predictor] = {(one.place,): one for one in self.predictors if count > 1}
         drawn = np.repeat(x[:, None], count, axis=1)
         packed = np.ascontiguousarray(np.packbits(lost, axis=0).T)
         _, pattern, sizes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), False, True, True)
@@ -90,7 +92,7 @@ def learn_guesses(
     x: np.ndarray, y: np.ndarray, features: np.ndarray, categorical: np.ndarray, more: np.ndarray
 ) -> Guesses:
     """`y` is any one number for each row of `x` that says how large its targets are. `more` rows help with the rest."""
-    x, y = np.hstack([x[features], more[features]]), np.r_[y, np.zeros(more.shape[1])]
+    x, y = np.hstack([x[features], more[features]]) + 0.0, np.r_[y, np.zeros(more.shape[1])]
     quantiles = np.full((len(features), _POINTS), np.nan)
     for own, values, is_category in zip(quantiles, x, categorical):
         known = np.isfinite(values)
@@ -102,9 +104,10 @@ def learn_guesses(
             own[:] = values[np.lexsort([values, order_by])][(2 * np.arange(_POINTS) + 1) * len(values) // (2 * _POINTS)]
     scores = _scores(x[:_MOST_RELATED], quantiles, categorical)
     products = np.einsum("ir,jr->ij", scores, scores)  # Unlike a matrix product, it rounds alike on any cores.
-    # Ties make the scores too even. As if from a few more rows of independent features, which also steadies the rest.
-    products[np.diag_indices_from(products)] = x.shape[1] * 1.003 + len(products) / 10
-    return Guesses(features, quantiles, categorical, np.linalg.inv(products / products.max(initial=1)).round(9))
+    spread = np.sqrt(np.maximum(np.diag(products) / x.shape[1], 0.01)).round(9)
+    correlation = products / x.shape[1] / np.outer(spread, spread)
+    np.fill_diagonal(correlation, 1.0002 + len(spread) / x.shape[1] / 10)  # A few more rows, of unrelated features.
+    return Guesses(features, quantiles, categorical, spread, np.linalg.inv(correlation).round(9))
 
 
 def _scores(values: np.ndarray, quantiles: np.ndarray, categorical: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ _TOO_SMALL = np.array([2.5, 5.0, np.inf])
 _DISTANCES = np.geomspace(0.002, 50, 120)
 _NOTICEABLE = 0.45
 """An error of this share of the half-width makes an interval a tenth wider."""
+_BY_CHANCE = 0.01
+"""The share of ordinary rows that may be out of range, in all features together."""
 _SIGNS = np.array([-1.0, 1.0])
 
 
@@ -32,7 +34,7 @@ def unfamiliar(sway: np.ndarray, distance: np.ndarray) -> np.ndarray:
 
     A model does worse there even if the trend holds, since what it knows of the other features was learnt elsewhere.
     """
-    return np.minimum(sway, 1) * np.sqrt(np.minimum(distance / 0.1, 1 + distance))
+    return np.minimum(2.5 * sway, 1) * np.sqrt(np.minimum(distance / 0.06, 1 + 3 * distance))
 
 
 def find_limits(
@@ -44,7 +46,7 @@ def find_limits(
     trends: Trends,
     half: np.ndarray,
 ) -> Limits:
-    """From calibration rows `x`, for those of `features` that are `ranged`. `half` is each target's half-width."""
+    """From ordinary rows `x`, for those of `features` that are `ranged`. `half` is each target's half-width."""
     seen, safe = trends.edges.copy(), np.tile(_SIGNS * np.inf, (len(features), 1))
     suspect = np.repeat(safe[..., None], len(_SUSPECT), axis=2)
     for i in np.flatnonzero(ranged):
@@ -58,13 +60,19 @@ def find_limits(
         for line in np.flatnonzero(trends.features == features[i]):
             seen[line] = _SIGNS * np.maximum(_SIGNS * ends, _SIGNS * seen[line])
             usual, spread = np.where(usual == ends, seen[line], usual), max(spread, trends.spread[line])
-            distances = [_noticeable_from(trends, line, side, half, is_time, sway[i]) for side in (0, 1)]
+            distances = [_noticeable_from(trends, int(line), side, half, is_time, sway[i]) for side in (0, 1)]
             safe[i] = seen[line] + _SIGNS * trends.spread[line] * distances
         if not is_time:
             suspect[i] = usual[:, None] + _SIGNS[:, None] * spread * (_SUSPECT if sway[i] > SLIGHT else _HARDLY_SUSPECT)
             if sway[i] > SLIGHT and usual[0] > 0.02 * np.nanmedian(values) > 0:
                 suspect[i, 0, :2] = np.maximum(suspect[i, 0], usual[0] / _TOO_SMALL)[:2]
-    return Limits(_SIGNS * np.minimum(_SIGNS * safe, _SIGNS * suspect[..., 0]), suspect, seen)
+        safe[i] = _SIGNS * np.minimum(_SIGNS * safe[i], _SIGNS * suspect[i, :, 0])
+        # One new row in n passes the greatest of n. So a small table leaves room for a tail like its own.
+        if not is_time and (excess := 2 * np.sum(sway[ranged] > SLIGHT) / len(values) / _BY_CHANCE) > 1:
+            ordered = np.sort(values[(values >= least) & (values <= greatest)])
+            tails = [np.abs(own[:-1] - own[-1]).mean() if len(own) > 1 else 0 for own in (ordered[:5], ordered[:-6:-1])]
+            safe[i] = _SIGNS * np.maximum(_SIGNS * safe[i], _SIGNS * ends + np.log(excess) * np.array(tails))
+    return Limits(safe, suspect, seen)
 
 
 def _noticeable_from(trends: Trends, line: int, side: int, half: np.ndarray, is_time: bool, sway: float) -> float:

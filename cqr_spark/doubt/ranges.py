@@ -18,7 +18,7 @@ class Range(NamedTuple):
 
 def range_of(values: np.ndarray) -> Range:
     """Return the range of values that are in random order, without their strays."""
-    values = values[np.isfinite(values)]
+    values = values[np.isfinite(values)] + 0.0  # Adding 0 turns -0 into 0.
     if not len(values):
         return Range(-np.inf, np.inf, 1.0)
     ordered = np.sort(np.r_[values[:_SAMPLE], values.min(), values.max()])

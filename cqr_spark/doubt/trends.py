@@ -110,8 +110,11 @@ def learn_trends(
                 weight = np.clip(lever[i, t, 0] + lever[i, t, 1] * at_edges[side][:, t], 0.1, 4)
                 known = np.isfinite(effect)
                 lines[i, side, t] = extend(distance[known] / spread, effect[known], weight[known])
-                own = (centre[rows, t] - at_edges[side][:, t]) / weight
-                lines[i, side, t, RATES] = np.hypot(lines[i, side, t, RATES], unevenness(distance / spread, own))
+                apart, rate = unevenness(distance / spread, (centre[rows, t] - at_edges[side][:, t]) / weight)
+                # Tomorrow's rows are like today's in all else. Those beyond another feature's range are not.
+                lines[i, side, t, UNSURE:] = np.hypot(
+                    lines[i, side, t, UNSURE:], [apart * (j not in timed), rate, rate]
+                )
     found = np.array(list(ranges.values()))
     return Trends(np.array(list(ranges)), found[:, :2].copy(), found[:, 2].copy(), lines, lever, carried)
 

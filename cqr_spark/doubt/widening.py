@@ -63,7 +63,7 @@ class Doubt:
     """How far a feature moves the band, as a share of the band's half-width."""
     stretch: np.ndarray
     """[feature, target, level]: by what share of their reach guessed bounds must move out, to cover when it is lost.
-    It is infinite where the target's own interval is as good. One more place is for the loss of all features."""
+    It is infinite where the target's own interval is as good. Two more places are for losing several, and all."""
     least_reach: np.ndarray
     """[feature, target, level]: what a new patient, customer or the like needs."""
     own: np.ndarray
@@ -122,8 +122,10 @@ class Doubt:
         row, place = np.nonzero(lost[:, rows].T)
         starts = np.searchsorted(row, np.arange(len(rows)))
         stretch, least = (np.maximum.reduceat(own[place], starts) for own in (self.stretch, self.least_reach))
-        several = np.add.reduceat(self.sway[place] ** 2, starts) > 0.9 * np.sum(self.sway**2)
-        stretch[several] = np.maximum(stretch[several], self.stretch[-1])
+        several = np.add.reduceat(self.sway[place] > SLIGHT, starts, dtype=np.int64) > 1
+        nearly_all = np.add.reduceat(self.sway[place] ** 2, starts) > 0.99 * np.sum(self.sway**2)
+        for chosen, own in ((several, self.stretch[-2]), (nearly_all, self.stretch[-1])):
+            stretch[chosen] = np.maximum(stretch[chosen], own)
         stretch[~self._matter(lost[:, rows])] = 0
 
         is_own, reach = np.isinf(stretch), mixed.reach

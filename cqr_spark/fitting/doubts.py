@@ -1,6 +1,7 @@
 """Learning, from calibration rows, what to do with rows that are unlike them."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -63,7 +64,8 @@ def learn_doubt(
 
     categorical, is_calendar = (np.isin(features, list(own)) for own in (encoder.categories, encoder.calendar_rows))
     sway = _sway(x, features, plain, intervals_of, half, rule)
-    limits = find_limits(x, features, ~categorical & ~is_calendar, encoder.timed, sway, trends, half)
+    more = earlier[:, :_GUESS_ROWS] if isinstance(earlier, np.ndarray) else x[:, :0]
+    limits = find_limits(np.hstack([x, more]), features, ~categorical & ~is_calendar, encoder.timed, sway, trends, half)
     null_code = np.array([encoder.categories[j].null_code if j in encoder.categories else -1 for j in features])
     rare = _rare(np.isnan(x[features]), sway)
     null_code[~_rare(x[features] == np.where(null_code < 0, np.nan, null_code)[:, None], sway)] = -1
@@ -76,18 +78,20 @@ def learn_doubt(
     owner = np.where(is_calendar, encoder.starts[encoder.owners(features)], features)
     mattering = np.argsort(-sway, kind="stable")[: np.sum(sway > SLIGHT)]
     predicted = [i for i in mattering if i >= len(named) and sway[i] > 0.5 and owner[i] not in encoder.timed]
-    more = earlier if isinstance(earlier, np.ndarray) else x[:, :0]
     guesses = (
         earlier if keep and isinstance(earlier, Guesses) else _guesses(sample, more, features, categorical, predicted)
     )
-    stretch, own_interval = np.zeros((len(features) + 1, *shape)), _own_interval(y, rule)
+    stretch, own_interval = np.zeros((len(features) + 2, *shape)), _own_interval(y, rule)
     timed = np.isin(features, encoder.timed)
     doubt = Doubt(guesses, *limits, timed, rare, null_code, sway, stretch, least_reach, own_interval)
 
     blanked = [owner == one for one in list(dict.fromkeys(owner[mattering]))[:_BLANKED]]
-    for lost in [*(own for own in blanked if not own.all()), np.ones(len(features), bool)]:
-        guessed = doubt.guessed(x[:, some], np.repeat(lost[:, None], len(some), axis=1), some, intervals_of, rule)
-        stretch[-1 if lost.all() else np.flatnonzero(lost)] = _stretch(guessed, y[some], own_interval, rule)
+    losses = [(np.flatnonzero(own), own[:, None]) for own in blanked if not own.all()]
+    if len(blanked) > 1:  # Each row loses two of them that are next to each other in rank.
+        losses.append((np.array([-2]), np.array([one | other for one, other in pairwise(blanked)]).T))
+    for places, patterns in [*losses, (np.array([-1]), np.ones((len(features), 1), bool))]:
+        guessed = doubt.guessed(x[:, some], patterns[:, some % patterns.shape[1]], some, intervals_of, rule)
+        stretch[places] = _stretch(guessed, y[some], own_interval, rule, may_give_up=places[0] != -2)
     return doubt
 
 
@@ -95,9 +99,9 @@ def _guesses(
     sample: LabelledSample, more: np.ndarray, features: np.ndarray, categorical: np.ndarray, predicted: list[int]
 ) -> Guesses:
     """Learn the copula, and trees for the features in `predicted`. The rows that will be blanked only judge those."""
-    held, x = sample.x[:, :_BLANKED_ROWS], np.hstack([sample.x[:, _BLANKED_ROWS:], more[:, :_GUESS_ROWS]])
+    held, x = sample.x[:, :_BLANKED_ROWS], np.hstack([sample.x[:, _BLANKED_ROWS:], more])
     size = np.nan_to_num(sample.y[:, 0] - np.nanmean(sample.y[:, 0]))
-    guesses = learn_guesses(sample.x, size, features, categorical, more[:, :_GUESS_ROWS])
+    guesses = learn_guesses(sample.x, size, features, categorical, more)
     if x.shape[1] < _FEWEST_GUESS_ROWS or len(features) < 2 or not predicted:
         return guesses
     from cqr_spark.quantile_models.boosting import Trainer  # LightGBM is slow to import, and scoring needs none.
@@ -140,10 +144,10 @@ def _rare(missing: np.ndarray, sway: np.ndarray) -> np.ndarray:
 
 def _own_interval(y: np.ndarray, rule: Rule) -> np.ndarray:
     quantiles = [np.nanquantile(values, [rule.shares, 1 - rule.shares], method="weibull") for values in y.T]
-    return np.stack(quantiles, axis=1)
+    return np.stack(quantiles, axis=1) + 0.0  # Adding 0 turns -0 into 0.
 
 
-def _stretch(guessed: Intervals, y: np.ndarray, own: np.ndarray, rule: Rule) -> np.ndarray:
+def _stretch(guessed: Intervals, y: np.ndarray, own: np.ndarray, rule: Rule, may_give_up: bool) -> np.ndarray:
     """Conformalise guessed intervals by a factor; or give infinity where the target's own interval is as good."""
     sides = calibrated_sides(rule)
     reach = np.abs(guessed.reach[sides])
@@ -159,5 +163,5 @@ def _stretch(guessed: Intervals, y: np.ndarray, own: np.ndarray, rule: Rule) -> 
                 interval_score(y[known, t], lower, upper, alpha, rule.tails).mean()
                 for lower, upper in (bounds, own[:, t, level])
             )
-            stretch[t, level] = factor if ours < 0.97 * targets else np.inf
+            stretch[t, level] = np.inf if may_give_up and ours >= 0.97 * targets else factor
     return stretch

@@ -13,7 +13,8 @@ from cqr_spark.doubt.trends import Trends
 from cqr_spark.fitting.samples import LabelledSample
 from cqr_spark.scoring.scorer import Quantiles
 
-_MOST_STRETCHES, _ROWS_EACH = 8, 40
+_STRETCHES = [(8, 40), (40, 10)]
+"""The most stretches of time, and the fewest rows in each: as a rule, and where the level changes abruptly."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,7 @@ def without_bias(first: Quantiles, final: Quantiles, time: int, sample: Labelled
     for t, (errors, weight) in enumerate(zip((sample.y - centre).T, trends.weight(which, centre).T)):
         known = np.isfinite(errors)
         errors = np.clip(errors[known], *np.quantile(errors[known], [0.01, 0.99]))
-        stretches = int(np.clip(len(errors) // _ROWS_EACH, 1, _MOST_STRETCHES))
-        at, level, variance = binned(distance[known], errors, weight[known], stretches)
+        at, level, variance = _levels(distance[known], errors, weight[known])
         knots.append(np.array([at, level]))
         drift = np.array([np.sum(np.minimum(level * sign, 0) ** 2 - variance) for sign in (1, -1)])
         rates = (
@@ -58,3 +58,9 @@ def without_bias(first: Quantiles, final: Quantiles, time: int, sample: Labelled
         lines[final_place, 1, t, RATES] = np.maximum(lines[final_place, 1, t, RATES], rates)
     levelled = Levelled(**vars(trends), time=place, knots=knots)
     return replace(first, trends=levelled), replace(final, trends=replace(final.trends, lines=lines))
+
+
+def _levels(distance: np.ndarray, errors: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, ...]:
+    ways = [binned(distance, errors, weight, int(np.clip(len(errors) // each, 1, most))) for most, each in _STRETCHES]
+    coarse, fine = (np.var(errors - weight * np.interp(distance, at, level)) for at, level, _ in ways)
+    return ways[int(fine < 0.7 * coarse)]

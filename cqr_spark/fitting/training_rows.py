@@ -17,6 +17,7 @@ from cqr_spark.schema.columns import Column, Inputs, missing_places, take
 from cqr_spark.schema.encoding import Encoder, learn_encoder
 from cqr_spark.schema.features import choose_features, with_dates_read
 from cqr_spark.schema.keys import MANY_THINGS, find_keys, names_things
+from cqr_spark.schema.seasons import without_false_seasons
 from cqr_spark.scoring.trained_rows import TrainedRows, row_hashes
 from cqr_spark.settings import Settings
 
@@ -67,7 +68,7 @@ def gather_rows(table: Table, calibration: Table | None, s: Settings, guarded: b
     encoder = replace(encoder, time_col=s.time_col and header.find(s.time_col))
     announce(encoder, left_out := left_out | unusable)
     _require_features(encoder.features, left_out)
-    x = encoder.encode(inputs, len(unit))
+    encoder, x = without_false_seasons(encoder, encoder.encode(inputs, len(unit)), y)
     if time is not None and guarded and encoder.time_row is not None:
         stretch = np.searchsorted(np.sort(time), time) * _STRETCHES // len(time)
         unit = np.random.default_rng(s.seed).permutation(_STRETCHES)[stretch].astype(float)

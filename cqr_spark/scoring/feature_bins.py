@@ -30,7 +30,7 @@ def learn_bins(x: np.ndarray, features: np.ndarray, categorical: np.ndarray) -> 
     cuts = np.tile(np.arange(CUTS, dtype=float), (len(features), 1))
     for i in np.flatnonzero(~categorical):
         if len(values := np.sort(x[features[i], np.isfinite(x[features[i]])])):
-            cuts[i] = values[np.arange(1, CUTS + 1) * len(values) // (CUTS + 1)]
+            cuts[i] = values[np.arange(1, CUTS + 1) * len(values) // (CUTS + 1)] + 0.0  # Adding 0 turns -0 into 0.
     return FeatureBins(features, cuts, _count(x, features, cuts, np.zeros(x.shape[1], np.int64), 1)[0])
 
 

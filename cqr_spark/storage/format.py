@@ -24,7 +24,7 @@ PARTS = {
         "doubt.widening:Doubt",
         "guesses safe suspect seen timed rarely_missing null_code sway stretch least_reach own",
     ),
-    "guesses": ("doubt.guesses:Guesses", "features quantiles categorical precision predictors"),
+    "guesses": ("doubt.guesses:Guesses", "features quantiles categorical spread precision predictors"),
     "predictor": ("doubt.guesses:Predictor", "place booster errors"),
     "scorer": ("scoring.scorer:Scorer", "quantiles groups thresholds name_targets name_levels gives_caveats doubt"),
     "quantiles": ("scoring.scorer:Quantiles", "targets rule encoder bands time_zone trends"),

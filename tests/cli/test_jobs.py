@@ -51,10 +51,27 @@ def test_a_model_remembers_what_its_csv_meant(here):
     )
 
 
+def test_a_job_counts_caveats_by_cause_and_too_many_leave_the_old_output(spark, here, capsys):
+    rows = houses(400, seed=7)
+    rows.loc[:39, "area"], rows.loc[30:49, "town"] = None, "Dorf; am See"
+    rows.to_parquet("spoilt.parquet")
+    counts = "50 rows have a caveat: 'missing: area' in 40, 'new category: town' in 20."
+    for output in ("out.csv", "parts --partition-by town", "table:spoilt_houses"):
+        run(f"predict --model model --input spoilt.parquet --output {output}")
+        assert counts in capsys.readouterr().out
+    before = (here / "out.csv").read_text()
+    for output in ("out.csv", "table:spoilt_houses"):
+        with pytest.raises(SystemExit, match=r"50 of 400 rows \(12.5%\) have a caveat"):
+            run(f"explain --model model --input spoilt.parquet --output {output} --overwrite --max-caveats 0.12")
+    assert (here / "out.csv").read_text() == before and "reducible" not in spark.table("spoilt_houses").columns
+    run("predict --model model --input spoilt.parquet --output out.csv --overwrite --max-caveats 0.125 --prefix p_")
+    assert pd.read_csv("out.csv")["p_caveat"].count() == 50
+
+
 def test_predict_writes_every_row_in_each_format(spark, here, model, capsys):
     expected = model.transform(houses(400, seed=7))
     run("predict --model model --input new.parquet --output out.csv.gz")
-    pd.testing.assert_frame_equal(pd.read_csv("out.csv.gz"), expected)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv.gz").drop(columns="caveat"), expected.drop(columns="caveat"))
     assert "Wrote 400 rows" in capsys.readouterr().out
     run("explain --model model --input new.parquet --output parts --partition-by town --trace")
     assert sorted(pd.read_parquet("parts/town=Aue")["upper"]) == sorted(expected.query("town == 'Aue'")["upper"])

@@ -27,7 +27,7 @@ def test_scores_tails_limits_and_levels_match_a_brute_force(score, tails):
     wide = np.column_stack([np.minimum(wide, narrow)[:, 0], np.maximum(wide, narrow)[:, 1]])
     np.testing.assert_allclose(out[["lower_60", "upper_60"]], narrow, atol=1e-9)
     np.testing.assert_allclose(out[["lower_82", "upper_82"]], wide, atol=1e-9)
-    assert out["prediction"].between(out["lower_60"], out["upper_60"]).all()
+    assert out["prediction"].equals(NEW["mid"].clip(*limits.values()))
 
 
 def test_q_hat_is_the_sorted_rank_with_ties_and_unusable_rows(caplog):

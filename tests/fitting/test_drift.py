@@ -32,7 +32,9 @@ def test_without_labels_moved_rows_and_new_groups_are_caught(rich_model):
     assert not rich_model.monitor(rows).drifted
     rows.loc[:200, "town"], rows.loc[800:, "age"] = "Dorf", 1e4
     drift = rich_model.monitor(rows.assign(area=rows["area"] / 2))
-    assert set(drift.alarms["check"]) == {"cluster shift", "far rows", "unseen groups"} and not drift.labelled
+    assert (
+        set(drift.alarms["check"]) == {"cluster shift", "far rows", "unseen groups", "features"} and not drift.labelled
+    )
 
 
 @pytest.mark.parametrize(("calibration", "window"), [(99, 1000), (2999, 40_000)])
