@@ -1,7 +1,7 @@
 """Likely values for the features that a row has lost, given those that it still has: a Gaussian copula."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from statistics import NormalDist
 
 import numpy as np
@@ -47,6 +47,13 @@ class Guesses:
         """Return the normal scores of the first features."""
         return _scores(x[self.features[: len(self.precision)]], self.quantiles, self.categorical) / self.spread[:, None]
 
+    def rules_out(self, x: np.ndarray, places: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Whether each row's other features leave no chance that the one at its place is among the highest, or lowest."""
+        related, places = places < len(self.precision), np.minimum(places, len(self.precision) - 1)
+        scores, own = self.scores(x), self.precision[places, places]
+        mean = scores[places, np.arange(len(places))] - np.einsum("rf,fr->r", self.precision[places], scores) / own
+        return related & ((_NORMAL[-2] - np.where(high, mean, -mean)) * np.sqrt(own) > 4)
+
     def with_predictor(self, place: int, booster: bytes, held: np.ndarray) -> "Guesses":
         """Add trees that give a feature's score from the others', if they beat the copula on rows `held` out."""
         scores = self.scores(held[:, np.isfinite(held[self.features[place]])])
@@ -62,13 +69,13 @@ class Guesses:
     def draw(self, x: np.ndarray, lost: np.ndarray, count: int) -> np.ndarray:
         """Return ``x[feature, draw, row]``, with guesses where ``lost[place in features, row]``."""
         related, scores = len(self.precision), self.scores(x)
-        predictors: dict[tuple, Predictor] = {(one.place,): one for one in self.predictors if count > 1}
+        predictors: dict[tuple, Predictor] = {(one.place,): one for one in self.predictors if count == DRAWS}
         drawn = np.repeat(x[:, None], count, axis=1)
         packed = np.ascontiguousarray(np.packbits(lost, axis=0).T)
         _, pattern, sizes = np.unique(packed.view(f"V{packed.shape[1]}").ravel(), False, True, True)
         for rows in np.split(np.argsort(pattern, kind="stable"), np.cumsum(sizes)[:-1]):
             own = np.flatnonzero(lost[:, rows[0]])
-            z = np.repeat(self._noise[own, :count, None] * (count > 1), len(rows), axis=2)
+            z = np.repeat(_noise(len(self.features), count)[own, :, None], len(rows), axis=2)
             if predictor := predictors.get(tuple(own)):
                 z[0] = predictor.forest.predict(np.ascontiguousarray(scores[:, rows])) + predictor.errors[:, None]
             elif len(inside := own[own < related]):
@@ -80,12 +87,13 @@ class Guesses:
             drawn[np.ix_(self.features[own], np.arange(count), rows)] = self.quantiles[own[:, None, None], point]
         return drawn
 
-    @cached_property
-    def _noise(self) -> np.ndarray:
-        """``[feature, draw]``: evenly spread normal scores, in another order for each feature."""
-        steps = np.array([NormalDist().inv_cdf((i + 0.5) / DRAWS) for i in range(DRAWS)])
-        order = np.random.RandomState(0).rand(len(self.features), DRAWS).argsort(axis=1)  # Its stream never changes.
-        return steps[order] / steps.std()
+
+@cache
+def _noise(features: int, count: int) -> np.ndarray:
+    """``[feature, draw]``: evenly spread normal scores, in another order for each feature."""
+    steps = np.array([NormalDist().inv_cdf((i + 0.5) / count) for i in range(count)])
+    order = np.random.RandomState(0).rand(features, count).argsort(axis=1)  # This generator's stream never changes.
+    return steps[order] / (steps.std() or 1)
 
 
 def learn_guesses(

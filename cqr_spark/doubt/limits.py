@@ -7,10 +7,10 @@ import numpy as np
 from cqr_spark.doubt.ranges import range_of
 from cqr_spark.doubt.trends import Trends
 
-SLIGHT = 0.15
-"""A feature hardly matters if it moves the band by less than this share of the band's half-width."""
-_SUSPECT, _HARDLY_SUSPECT = np.array([0.3, 0.6, 12.0]), np.array([3.0, 4.0, 12.0])
-"""In spreads: where a value starts to be suspect, is fully so, and is absurd. The second is for a slight feature."""
+SLIGHT, MUCH = 0.15, 0.6
+"""A feature hardly matters, or matters much, if it moves the band by this share of the band's half-width."""
+_SUSPECT = np.array([[0.3, 0.6, 12.0], [0.7, 1.0, 12.0], [3.0, 4.0, 12.0]])
+"""In spreads: where a value starts to be suspect, is fully so, and is absurd. The less it matters, the later."""
 _TOO_SMALL = np.array([2.5, 5.0, np.inf])
 """The same, as factors below the least value of a positive feature."""
 _DISTANCES = np.geomspace(0.002, 50, 120)
@@ -27,14 +27,15 @@ class Limits(NamedTuple):
     safe: np.ndarray
     suspect: np.ndarray
     seen: np.ndarray
+    strength: np.ndarray
 
 
-def unfamiliar(sway: np.ndarray, distance: np.ndarray) -> np.ndarray:
+def unfamiliar(strength: np.ndarray, distance: np.ndarray) -> np.ndarray:
     """Return the further error, as a share of a row's half-width, of being where no row has been.
 
     A model does worse there even if the trend holds, since what it knows of the other features was learnt elsewhere.
     """
-    return np.minimum(2.5 * sway, 1) * np.sqrt(np.minimum(distance / 0.06, 1 + 3 * distance))
+    return strength * np.sqrt(np.minimum(distance / 0.06, 1 + 3 * distance))
 
 
 def find_limits(
@@ -49,21 +50,26 @@ def find_limits(
     """From ordinary rows `x`, for those of `features` that are `ranged`. `half` is each target's half-width."""
     seen, safe = trends.edges.copy(), np.tile(_SIGNS * np.inf, (len(features), 1))
     suspect = np.repeat(safe[..., None], len(_SUSPECT), axis=2)
+    strength = np.zeros(len(features))
     for i in np.flatnonzero(ranged):
         values, is_time = x[features[i]], features[i] in timed
         least, greatest, spread = range_of(values)
         if not np.isfinite(least):
             continue
         ends = usual = np.array([least, greatest])
-        if len(values) >= 1000 and sway[i] > SLIGHT:  # In a long tail, other units are likelier than the last few rows.
+        # In a long tail, other units are likelier than the last few rows.
+        if sway[i] > MUCH and len(values) >= 1000 and len(np.unique(values[:1000])) > 100:
             usual = np.nanquantile(np.clip(values, least, greatest), [0.001, 0.999])
         for line in np.flatnonzero(trends.features == features[i]):
             seen[line] = _SIGNS * np.maximum(_SIGNS * ends, _SIGNS * seen[line])
             usual, spread = np.where(usual == ends, seen[line], usual), max(spread, trends.spread[line])
-            distances = [_noticeable_from(trends, int(line), side, half, is_time, sway[i]) for side in (0, 1)]
+            if not is_time:  # Trees also sway with a feature that has no effect, but then it has no trend.
+                strength[i] = min(2.5 * sway[i] if trends.lines[line].any() else sway[i] ** 2, 1)
+            distances = [_noticeable_from(trends, int(line), side, half, is_time, strength[i]) for side in (0, 1)]
             safe[i] = seen[line] + _SIGNS * trends.spread[line] * distances
         if not is_time:
-            suspect[i] = usual[:, None] + _SIGNS[:, None] * spread * (_SUSPECT if sway[i] > SLIGHT else _HARDLY_SUSPECT)
+            spreads = _SUSPECT[int(sway[i] <= MUCH) + int(sway[i] <= SLIGHT)]
+            suspect[i] = usual[:, None] + _SIGNS[:, None] * spread * spreads
             if sway[i] > SLIGHT and usual[0] > 0.02 * np.nanmedian(values) > 0:
                 suspect[i, 0, :2] = np.maximum(suspect[i, 0], usual[0] / _TOO_SMALL)[:2]
         safe[i] = _SIGNS * np.minimum(_SIGNS * safe[i], _SIGNS * suspect[i, :, 0])
@@ -72,15 +78,16 @@ def find_limits(
             ordered = np.sort(values[(values >= least) & (values <= greatest)])
             tails = [np.abs(own[:-1] - own[-1]).mean() if len(own) > 1 else 0 for own in (ordered[:5], ordered[:-6:-1])]
             safe[i] = _SIGNS * np.maximum(_SIGNS * safe[i], _SIGNS * ends + np.log(excess) * np.array(tails))
-    return Limits(safe, suspect, seen)
+    return Limits(safe, suspect, seen, strength)
 
 
-def _noticeable_from(trends: Trends, line: int, side: int, half: np.ndarray, is_time: bool, sway: float) -> float:
+def _noticeable_from(trends: Trends, line: int, side: int, half: np.ndarray, is_time: bool, strength: float) -> float:
     """The distance at which going out along a line first changes an interval by enough to speak of."""
     where = np.full(len(_DISTANCES), line), np.full(len(_DISTANCES), side), _DISTANCES
-    error = 1.645 * trends.error(*where).max(axis=2) / half
-    if not is_time:  # A date is always out of range tomorrow, so only what it does to the width counts.
-        error = np.hypot(error, unfamiliar(np.array(sway), _DISTANCES)[:, None])
+    error = np.hypot(
+        1.645 * trends.error(*where).max(axis=2) / half, unfamiliar(np.array(strength), _DISTANCES)[:, None]
+    )
+    # A date is always out of range tomorrow, so only what it does to the width counts.
     moved = np.abs(trends.shift(*where)) / half * (2.0 if not trends.carried else 0.0 if is_time else 1.0)
     noticeable = (np.hypot(error, moved) > _NOTICEABLE).any(axis=1)
     return float(_DISTANCES[noticeable.argmax()]) if noticeable.any() else np.inf

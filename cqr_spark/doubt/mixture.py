@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_HALVINGS = 14
+from cqr_spark.runtime.jit import kernel
 
 
 def mixed_bound(centres: np.ndarray, bounds: np.ndarray, shares: np.ndarray) -> np.ndarray:
@@ -10,11 +10,23 @@ def mixed_bound(centres: np.ndarray, bounds: np.ndarray, shares: np.ndarray) -> 
 
     `bounds` is ``[guess, row, target, level]``. Each guess is read as a logistic curve through its centre and bound.
     """
-    low, high = bounds.min(axis=0), bounds.max(axis=0)
-    logit = np.log(1 / shares - 1)
-    steepness = np.maximum(np.abs(logit), 1) / (np.abs(bounds - centres[..., None]) + 1e-6 * (high - low) + 1e-300)
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        above = sum(1 - np.tanh((logit + (middle - bounds) * steepness) / 2)) / (2 * len(bounds))
-        low, high = np.where(above > shares, middle, low), np.where(above > shares, high, middle)
-    return high
+    reach, edges = (np.ascontiguousarray(own.reshape(len(own), -1).T) for own in (bounds - centres[..., None], bounds))
+    return _bisected(edges, np.abs(reach), np.resize(shares, len(edges))).reshape(bounds.shape[1:])
+
+
+@kernel()
+def _bisected(edges: np.ndarray, reach: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    found, count = np.empty(len(edges)), edges.shape[1]
+    for i in range(len(edges)):
+        low = high = edges[i, 0]
+        for k in range(count):
+            low, high = min(low, edges[i, k]), max(high, edges[i, k])
+        odds, least = 1 / shares[i] - 1, 1e-6 * (high - low) + 1e-300
+        steepness = max(abs(np.log(odds)), 1.0)
+        for _ in range(12):
+            middle, above = (low + high) / 2, 0.0
+            for k in range(count):
+                above += 1 / (1 + odds * np.exp(steepness * (middle - edges[i, k]) / (reach[i, k] + least)))
+            low, high = (middle, high) if above > shares[i] * count else (low, middle)
+        found[i] = high
+    return found

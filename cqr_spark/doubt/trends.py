@@ -47,9 +47,9 @@ class Trends:
         if not len(rows):
             return band_of(x)
         side, distance = self.beyond(which, values, self.edges)
-        x = x.copy()
         x[self.features[which], rows] = self.edges[which, side]
         band = band_of(x)
+        x[self.features[which], rows] = values
         shift = self.shift(which, side, distance) * self.weight(which, band[rows, :, 0, 1])
         moved, places = np.unique(rows, return_inverse=True)
         band[moved] += np.array([np.bincount(places, own) for own in shift.T]).T[:, :, None, None]
@@ -110,7 +110,10 @@ def learn_trends(
                 weight = np.clip(lever[i, t, 0] + lever[i, t, 1] * at_edges[side][:, t], 0.1, 4)
                 known = np.isfinite(effect)
                 lines[i, side, t] = extend(distance[known] / spread, effect[known], weight[known])
-                apart, rate = unevenness(distance / spread, (centre[rows, t] - at_edges[side][:, t]) / weight)
+                own = (centre[rows, t] - at_edges[side][:, t]) / weight
+                if not lines[i, side, t].any() and not np.nanstd(own) > np.nanstd(noise[:, t]) / 2:
+                    continue
+                apart, rate = unevenness(distance / spread, own)
                 # Tomorrow's rows are like today's in all else. Those beyond another feature's range are not.
                 lines[i, side, t, UNSURE:] = np.hypot(
                     lines[i, side, t, UNSURE:], [apart * (j not in timed), rate, rate]

@@ -9,12 +9,13 @@ import numpy as np
 
 from cqr_spark.conformal.intervals import SLOTS, Rule
 from cqr_spark.doubt.guesses import DRAWS, Guesses
-from cqr_spark.doubt.limits import SLIGHT, unfamiliar
+from cqr_spark.doubt.limits import MUCH, SLIGHT, unfamiliar
 from cqr_spark.doubt.mixture import mixed_bound
 from cqr_spark.doubt.ranges import outside
 from cqr_spark.doubt.trends import Trends
 
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 4_000_000, 1_024
+_FAR_OUT = 3
 
 
 class Intervals(NamedTuple):
@@ -55,7 +56,8 @@ class Doubt:
     last it is as good as lost."""
     seen: np.ndarray
     """[trend, side]: how far training or calibration has reached."""
-    timed: np.ndarray
+    strength: np.ndarray
+    """From 0 to 1: how much it is to be feared that the model does worse beyond the range."""
     rarely_missing: np.ndarray
     null_code: np.ndarray
     """A category's number for null, where that is rare; and otherwise -1."""
@@ -89,10 +91,7 @@ class Doubt:
         self, x: np.ndarray, found: Found, plain: Intervals, intervals_of: IntervalsOf, rule: Rule, trends: Trends
     ) -> Intervals:
         """Return the intervals of rows that each have a value in `found`. `plain` holds their ordinary ones."""
-        is_lost = ~(
-            (found.values >= self.suspect[found.places, 0, 2]) & (found.values <= self.suspect[found.places, 1, 2])
-        )
-        is_lost |= np.isinf(found.values)
+        is_lost = self._as_good_as_lost(x, found)
         lost = np.zeros((len(self.features), x.shape[1]), bool)
         lost[found.places[is_lost], found.rows[is_lost]] = True
         centre, bounds = plain
@@ -103,7 +102,7 @@ class Doubt:
 
         far = Found(*(part[~is_lost] for part in found))
         self._along_trends(far, plain, rule, trends)
-        suspicion = self._suspicion(far)
+        suspicion = np.minimum(self._suspicion(far), 1)
         lost[far.places[suspicion > 0], far.rows[suspicion > 0]] = True
         if len(rows := np.unique(far.rows[suspicion > 0])):
             share = np.zeros(x.shape[1])
@@ -126,7 +125,7 @@ class Doubt:
         nearly_all = np.add.reduceat(self.sway[place] ** 2, starts) > 0.99 * np.sum(self.sway**2)
         for chosen, own in ((several, self.stretch[-2]), (nearly_all, self.stretch[-1])):
             stretch[chosen] = np.maximum(stretch[chosen], own)
-        stretch[~self._matter(lost[:, rows])] = 0
+        stretch[self._draws(lost[:, rows]) == 1] = 0
 
         is_own, reach = np.isinf(stretch), mixed.reach
         for side in calibrated_sides(rule):
@@ -142,9 +141,10 @@ class Doubt:
         """Score likely values in place of the lost ones, and mix the intervals that they get."""
         centre = np.empty((len(rows), self.own.shape[1]))
         bounds = np.empty((2, len(rows), *self.own.shape[1:]))
-        matter = self._matter(lost[:, rows])
+        draws = self._draws(lost[:, rows])
         at_once = int(np.clip(_VALUES_AT_ONCE // (DRAWS * max(len(x), self.own[0].size)), 1, _ROWS_AT_ONCE))
-        for count, chosen in ((1, np.flatnonzero(~matter)), (DRAWS, np.flatnonzero(matter))):
+        for count in np.unique(draws).tolist():
+            chosen = np.flatnonzero(draws == count)
             for start in range(0, len(chosen), at_once):
                 own = rows[some := chosen[start : start + at_once]]
                 drawn = self.guesses.draw(x[:, own], lost[:, own], count)
@@ -156,9 +156,19 @@ class Doubt:
                     bounds[side, some] = sign * mixed_bound(sign * centres, sign * each[side], rule.shares)
         return Intervals(centre, bounds)
 
-    def _matter(self, lost: np.ndarray) -> np.ndarray:
+    def _as_good_as_lost(self, x: np.ndarray, found: Found) -> np.ndarray:
+        """Mark the values that are missing or absurd, and those far out that the rest of their row contradicts."""
+        high, is_lost = found.values > self.safe[found.places, 0], ~np.isfinite(found.values)
+        is_lost |= (found.values < self.suspect[found.places, 0, 2]) | (found.values > self.suspect[found.places, 1, 2])
+        if len(far := np.flatnonzero(~is_lost & (self._suspicion(found) > _FAR_OUT))):
+            is_lost[far] = self.guesses.rules_out(x[:, found.rows[far]], found.places[far], high[far])
+        return is_lost
+
+    def _draws(self, lost: np.ndarray) -> np.ndarray:
+        """The more that a row's lost features matter, the more guesses it gets."""
         place, row = np.nonzero(lost)
-        return np.bincount(row, self.sway[place] ** 2, lost.shape[1]) > SLIGHT**2
+        sway = np.sqrt(np.bincount(row, self.sway[place] ** 2, lost.shape[1]))
+        return np.where(sway > MUCH, DRAWS, np.where(sway > SLIGHT, 3, 1))
 
     def _along_trends(self, far: Found, intervals: Intervals, rule: Rule, trends: Trends) -> None:
         """Widen in place, by the error of each line that a row has gone out along."""
@@ -169,7 +179,7 @@ class Doubt:
         rows, weight = far.rows[value], trends.weight(which, intervals.centre[far.rows[value]])
         variance, shift = np.zeros((2, *intervals.centre.shape, 2))
         places, strange = far.places[value], np.zeros(len(intervals.centre))
-        np.add.at(strange, rows, unfamiliar(self.sway[places], distance) ** 2 * ~self.timed[places])
+        np.add.at(strange, rows, unfamiliar(self.strength[places], distance) ** 2)
         np.add.at(variance, rows, (trends.error(which, side, distance) * weight[..., None]) ** 2)
         if not trends.carried:
             np.add.at(shift, rows, np.maximum((trends.shift(which, side, distance) * weight)[..., None] * [-1, 1], 0))
@@ -181,10 +191,10 @@ class Doubt:
             intervals.bounds[own] += OUTWARD[own] * (wider + shift[..., [own]])
 
     def _suspicion(self, far: Found) -> np.ndarray:
-        """From 0, for a value that is merely large or small, to 1, for one that may well be in other units."""
+        """From 0, for a value that is merely large or small, past 1, for one that may well be in other units."""
         start, full = self.suspect[far.places, (far.values > self.safe[far.places, 0]).astype(np.int64), :2].T
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num(np.clip((far.values - start) / (full - start), 0, 1))
+            return np.nan_to_num(np.maximum((far.values - start) / (full - start), 0))
 
 
 def calibrated_sides(rule: Rule) -> list[int]:

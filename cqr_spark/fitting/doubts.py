@@ -9,7 +9,7 @@ from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.metrics import interval_score
 from cqr_spark.conformal.ranks import conformal_rank
 from cqr_spark.doubt.guesses import Guesses, learn_guesses
-from cqr_spark.doubt.limits import SLIGHT, find_limits
+from cqr_spark.doubt.limits import MUCH, SLIGHT, find_limits
 from cqr_spark.doubt.trends import Trends, learn_trends
 from cqr_spark.doubt.widening import OUTWARD, Doubt, Intervals, IntervalsOf, calibrated_sides
 from cqr_spark.fitting.samples import LabelledSample
@@ -73,17 +73,16 @@ def learn_doubt(
     if strangers:
         least_reach[: len(named)] = strangers.reach
         rare[: len(named)] |= strangers.always
-        sway[: len(named)] = np.maximum(sway[: len(named)], 2 * SLIGHT)
+        sway[: len(named)] = np.maximum(sway[: len(named)], 1.01 * MUCH)
 
     owner = np.where(is_calendar, encoder.starts[encoder.owners(features)], features)
     mattering = np.argsort(-sway, kind="stable")[: np.sum(sway > SLIGHT)]
-    predicted = [i for i in mattering if i >= len(named) and sway[i] > 0.5 and owner[i] not in encoder.timed]
+    predicted = [i for i in mattering if i >= len(named) and sway[i] > MUCH and owner[i] not in encoder.timed]
     guesses = (
         earlier if keep and isinstance(earlier, Guesses) else _guesses(sample, more, features, categorical, predicted)
     )
     stretch, own_interval = np.zeros((len(features) + 2, *shape)), _own_interval(y, rule)
-    timed = np.isin(features, encoder.timed)
-    doubt = Doubt(guesses, *limits, timed, rare, null_code, sway, stretch, least_reach, own_interval)
+    doubt = Doubt(guesses, *limits, rare, null_code, sway, stretch, least_reach, own_interval)
 
     blanked = [owner == one for one in list(dict.fromkeys(owner[mattering]))[:_BLANKED]]
     losses = [(np.flatnonzero(own), own[:, None]) for own in blanked if not own.all()]

@@ -22,7 +22,7 @@ PARTS = {
     "trends": ("doubt.trends:Trends", "features edges spread lines lever carried"),
     "doubt": (
         "doubt.widening:Doubt",
-        "guesses safe suspect seen timed rarely_missing null_code sway stretch least_reach own",
+        "guesses safe suspect seen strength rarely_missing null_code sway stretch least_reach own",
     ),
     "guesses": ("doubt.guesses:Guesses", "features quantiles categorical spread precision predictors"),
     "predictor": ("doubt.guesses:Predictor", "place booster errors"),

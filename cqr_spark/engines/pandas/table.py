@@ -72,6 +72,8 @@ class PandasTable:
         )
         self._places = {name: i for i, (name, _) in enumerate(dtypes)}
         self._rows: np.ndarray | None = None
+        self._run: slice | None = None
+        """The same rows, if they are one run of the frame. A slice is far quicker to take."""
         self._added: dict[str, np.ndarray] = {}
         self._read: dict[Column, np.ndarray] = {}
 
@@ -231,7 +233,7 @@ class PandasTable:
 
     def _series(self, name: str) -> pd.Series:
         values = self.frame[self.frame.columns[self._places[name]]]
-        return decoded(values if self._rows is None else values.iloc[self._rows])
+        return decoded(values if self._rows is None else values.iloc[self._run or self._rows])
 
     def _inputs(self, columns: Sequence[Column]) -> Inputs:
         inputs: dict[Column, Any] = {column: self.read(column) for column in columns}
@@ -242,6 +244,7 @@ class PandasTable:
     def _taken(self, rows: np.ndarray) -> Self:
         other = copy(self)
         other._rows = rows if self._rows is None else self._rows[rows]
+        other._run = None
         other._added = {name: values[rows] for name, values in self._added.items()}
         other._read = {column: values[rows] for column, values in self._read.items()}
         return other
@@ -249,10 +252,11 @@ class PandasTable:
     def _batches(self) -> Iterator[Self]:
         if self.count() <= _BATCH:
             yield self
-        else:
-            yield from (
-                self._taken(np.arange(at, min(at + _BATCH, self.count()))) for at in range(0, self.count(), _BATCH)
-            )
+            return
+        for at in range(0, self.count(), _BATCH):
+            batch = self._taken(np.arange(at, min(at + _BATCH, self.count())))
+            batch._run = slice(at, at + _BATCH) if self._rows is None else None
+            yield batch
 
 
 def _as_array(values: Any) -> np.ndarray:
