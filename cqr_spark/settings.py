@@ -81,7 +81,7 @@ class Settings(IntervalSettings):
     categorical: Names = Field([], description="Features to treat as categories although they hold numbers.")
     calibrate_by: Names = Field([], description="Columns whose groups each get their own threshold.")
     split_by: Names = Field([], description="Keep rows that share these columns (a donor, say) on one side.")
-    time_col: str | None = Field(None, description="Calibrate on the latest rows by this column.")
+    time_col: str | None = Field(None, description="Calibrate on the latest rows by this column, then train on all.")
     calibration_fraction: float = Field(0.25, gt=0, lt=1, description="Share of rows that calibrate.")
 
     @property

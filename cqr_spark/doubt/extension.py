@@ -3,10 +3,37 @@
 import numpy as np
 
 OFFSET, SLOPE, UNSURE, RATES = 0, 1, 2, slice(3, 5)
-"""What `extend` gives: the line, the standard error of its start, and how fast its error grows downward and upward."""
+"""The parts of a line: its start, its slope, the start's standard error, and how fast that grows down and up."""
 _BINS, _ROWS_PER_BIN = 32, 8
 _LINES = [(1.0, 1.0), (1.0, 0.1), (0.5, 0.1), (0.25, 0.1), (0.12, 0.1), (0.0, 0.1)]
 """The share of the curve, counted from its end, that gives a line its slope; and the share that gives its level."""
+
+
+def line_beyond(place: np.ndarray, own: np.ndarray, noise: np.ndarray, weight: np.ndarray, is_time: bool) -> np.ndarray:
+    """Return the line of one feature beyond a place of 0, and its errors.
+
+    `own` is how far each row's centre is from what it would be with that feature at 0, and `noise` is its residual.
+    """
+    if len(place) < 2 * _ROWS_PER_BIN:
+        return np.zeros(5)
+    line = extend(place, own + noise, weight)
+    if not line.any() and not own.std() > noise.std() / 2:
+        return line
+    apart, rate = _unevenness(place, own / weight)
+    if not is_time:
+        # Where the feature does different things to different rows, its mean slope says little of the next one.
+        kept = line[SLOPE] ** 2 / (line[SLOPE] ** 2 + rate**2 or 1)
+        onward = RATES.start + int(line[SLOPE] > 0)
+        line[onward] = np.hypot(line[onward], line[SLOPE] * (1 - kept))
+        line[SLOPE] *= kept
+        # A thin tail is far from the last bin, so the line must also pass through the very last rows.
+        off = (own + noise - line[SLOPE] * place)[np.argsort(place, kind="stable")]
+        for count in (16, 3):
+            leeway = 1.5 * noise.std() / np.sqrt(count)
+            line[OFFSET] = np.clip(line[OFFSET], off[-count:].mean() - leeway, off[-count:].mean() + leeway)
+    # Tomorrow's rows are like today's in all else. Those beyond another feature's range are not.
+    line[UNSURE:] = np.hypot(line[UNSURE:], [0.0 if is_time else apart, rate, rate])
+    return line
 
 
 def extend(place: np.ndarray, effect: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -52,12 +79,12 @@ def extend(place: np.ndarray, effect: np.ndarray, weight: np.ndarray) -> np.ndar
     return np.r_[start @ level, slope @ level, np.sqrt(start**2 @ variance), np.sqrt(rates + slope**2 @ variance)]
 
 
-def unevenness(place: np.ndarray, effect: np.ndarray) -> tuple[float, float]:
+def _unevenness(place: np.ndarray, effect: np.ndarray) -> tuple[float, float]:
     """Return how far, and how fast, single rows part from the common curve over the outer half of the rows.
 
     Both are measured going inward from the end, and rows will part from it outward too.
     """
-    outer = place >= np.median(place) if len(place) else []
+    outer = place >= np.median(place)
     place, effect = place[outer], effect[outer]
     if not place @ place:
         return 0.0, 0.0

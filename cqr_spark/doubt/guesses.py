@@ -48,7 +48,7 @@ class Guesses:
         return _scores(x[self.features[: len(self.precision)]], self.quantiles, self.categorical) / self.spread[:, None]
 
     def rules_out(self, x: np.ndarray, places: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Whether each row's other features leave no chance that the one at its place is among the highest, or lowest."""
+        """Whether each row's other features leave no chance that the one at its place is extremely `high`, or low."""
         related, places = places < len(self.precision), np.minimum(places, len(self.precision) - 1)
         scores, own = self.scores(x), self.precision[places, places]
         mean = scores[places, np.arange(len(places))] - np.einsum("rf,fr->r", self.precision[places], scores) / own

@@ -9,10 +9,13 @@ from cqr_spark.doubt.trends import Trends
 
 SLIGHT, MUCH = 0.15, 0.6
 """A feature hardly matters, or matters much, if it moves the band by this share of the band's half-width."""
-_SUSPECT = np.array([[0.3, 0.6, 12.0], [0.7, 1.0, 12.0], [3.0, 4.0, 12.0]])
-"""In spreads: where a value starts to be suspect, is fully so, and is absurd. The less it matters, the later."""
-_TOO_SMALL = np.array([2.5, 5.0, np.inf])
-"""The same, as factors below the least value of a positive feature."""
+_SUSPECT = np.array([[0.3, 0.6, 1.2, 12.0], [0.7, 1.0, 1.2, 12.0], [3.0, 4.0, 1.2, 12.0]])
+"""In spreads: where a value starts to be suspect, is fully so, is far out, and is absurd.
+
+The rows are for features that matter much, somewhat and hardly.
+"""
+_TOO_SMALL = np.array([2.5, 5.0])
+"""The first two, as factors below the least value of a positive feature."""
 _DISTANCES = np.geomspace(0.002, 50, 120)
 _NOTICEABLE = 0.45
 """An error of this share of the half-width makes an interval a tenth wider."""
@@ -49,7 +52,7 @@ def find_limits(
 ) -> Limits:
     """From ordinary rows `x`, for those of `features` that are `ranged`. `half` is each target's half-width."""
     seen, safe = trends.edges.copy(), np.tile(_SIGNS * np.inf, (len(features), 1))
-    suspect = np.repeat(safe[..., None], len(_SUSPECT), axis=2)
+    suspect = np.repeat(safe[..., None], _SUSPECT.shape[1], axis=2)
     strength = np.zeros(len(features))
     for i in np.flatnonzero(ranged):
         values, is_time = x[features[i]], features[i] in timed
@@ -64,14 +67,14 @@ def find_limits(
             seen[line] = _SIGNS * np.maximum(_SIGNS * ends, _SIGNS * seen[line])
             usual, spread = np.where(usual == ends, seen[line], usual), max(spread, trends.spread[line])
             if not is_time:  # Trees also sway with a feature that has no effect, but then it has no trend.
-                strength[i] = min(2.5 * sway[i] if trends.lines[line].any() else sway[i] ** 2, 1)
+                strength[i] = min(2.5 * sway[i] if trends.lines[line].any() else sway[i] ** 2, 1.2)
             distances = [_noticeable_from(trends, int(line), side, half, is_time, strength[i]) for side in (0, 1)]
             safe[i] = seen[line] + _SIGNS * trends.spread[line] * distances
         if not is_time:
             spreads = _SUSPECT[int(sway[i] <= MUCH) + int(sway[i] <= SLIGHT)]
             suspect[i] = usual[:, None] + _SIGNS[:, None] * spread * spreads
             if sway[i] > SLIGHT and usual[0] > 0.02 * np.nanmedian(values) > 0:
-                suspect[i, 0, :2] = np.maximum(suspect[i, 0], usual[0] / _TOO_SMALL)[:2]
+                suspect[i, 0, :2] = np.maximum(suspect[i, 0, :2], usual[0] / _TOO_SMALL)
         safe[i] = _SIGNS * np.minimum(_SIGNS * safe[i], _SIGNS * suspect[i, :, 0])
         # One new row in n passes the greatest of n. So a small table leaves room for a tail like its own.
         if not is_time and (excess := 2 * np.sum(sway[ranged] > SLIGHT) / len(values) / _BY_CHANCE) > 1:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from cqr_spark.doubt.extension import OFFSET, RATES, SLOPE, UNSURE, extend, unevenness
+from cqr_spark.doubt.extension import OFFSET, RATES, SLOPE, UNSURE, line_beyond
 from cqr_spark.doubt.ranges import outside, range_of
 
 _MOST_FEATURES, _EVALUATIONS = 24, 100_000
@@ -26,9 +26,10 @@ class Trends:
     """[feature, side]: where its range ends."""
     spread: np.ndarray = field(default_factory=lambda: np.empty(0))
     lines: np.ndarray = field(default_factory=lambda: np.empty((0, 2, 0, 5)))
-    """[feature, side, target, what `extend` gives]."""
+    """[feature, side, target, what `line_beyond` gives]."""
     lever: np.ndarray = field(default_factory=lambda: np.empty((0, 0, 2)))
-    """[feature, target, (a, b)]: a row whose centre is c follows the line by a + b·c, which is 1 on average."""
+    """[feature, target, (a, b)]: a row whose centre is c follows the line by a + b·c, which is 1 on average.
+    Only time has such a lever, since only there are all kinds of row found at the edge."""
     carried: bool = False
     """Whether the band follows the lines. If not, as for the user's own boosters, intervals only widen along them."""
 
@@ -74,7 +75,7 @@ class Trends:
 
     def weight(self, which: np.ndarray, centre: np.ndarray) -> np.ndarray:
         """``[value, target]``: growth by a tenth moves a large row further than a small one."""
-        return np.clip(self.lever[which, :, 0] + self.lever[which, :, 1] * centre, 0.1, 4)
+        return _weight(self.lever[which], centre)
 
 
 def learn_trends(
@@ -103,23 +104,18 @@ def learn_trends(
         rows = np.flatnonzero((x[j] >= least) & (x[j] <= greatest))[: None if j in timed else each]
         at_edges = [centre_of(_with(x[:, rows], j, edge), rows) for edge in (least, greatest)]
         for t in range(y.shape[1]):
-            lever[i, t] = _lever(at_edges[0][:, t], at_edges[1][:, t])
+            lever[i, t] = _lever(at_edges[0][:, t], at_edges[1][:, t]) if j in timed else (1.0, 0.0)
             for side, distance in enumerate([least - x[j, rows], x[j, rows] - greatest]):
-                # What is left of the target, once all but this feature has been allowed for.
-                effect = centre[rows, t] - at_edges[side][:, t] + noise[rows, t]
-                weight = np.clip(lever[i, t, 0] + lever[i, t, 1] * at_edges[side][:, t], 0.1, 4)
-                known = np.isfinite(effect)
-                lines[i, side, t] = extend(distance[known] / spread, effect[known], weight[known])
-                own = (centre[rows, t] - at_edges[side][:, t]) / weight
-                if not lines[i, side, t].any() and not np.nanstd(own) > np.nanstd(noise[:, t]) / 2:
-                    continue
-                apart, rate = unevenness(distance / spread, own)
-                # Tomorrow's rows are like today's in all else. Those beyond another feature's range are not.
-                lines[i, side, t, UNSURE:] = np.hypot(
-                    lines[i, side, t, UNSURE:], [apart * (j not in timed), rate, rate]
-                )
+                known = np.isfinite(noise[rows, t])
+                own, weight = centre[rows, t] - at_edges[side][:, t], _weight(lever[i, t], at_edges[side][:, t])
+                parts = (part[known] for part in (distance / spread, own, noise[rows, t], weight))
+                lines[i, side, t] = line_beyond(*parts, is_time=j in timed)
     found = np.array(list(ranges.values()))
     return Trends(np.array(list(ranges)), found[:, :2].copy(), found[:, 2].copy(), lines, lever, carried)
+
+
+def _weight(lever: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    return np.clip(lever[..., 0] + lever[..., 1] * centre, 0.1, 4)
 
 
 def _with(x: np.ndarray, feature: int, value: float) -> np.ndarray:

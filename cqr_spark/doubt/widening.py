@@ -15,7 +15,6 @@ from cqr_spark.doubt.ranges import outside
 from cqr_spark.doubt.trends import Trends
 
 _VALUES_AT_ONCE, _ROWS_AT_ONCE = 4_000_000, 1_024
-_FAR_OUT = 3
 
 
 class Intervals(NamedTuple):
@@ -52,12 +51,12 @@ class Doubt:
     safe: np.ndarray
     """[feature, side]: a value beyond this gets a caveat."""
     suspect: np.ndarray
-    """[feature, side, (from, fully, absurd)]: beyond these, a value may as well be in other units as be true; and at
-    last it is as good as lost."""
+    """[feature, side, (from, fully, far out, absurd)]: beyond these, a value may as well be in other units as be
+    true; and at last it is as good as lost."""
     seen: np.ndarray
     """[trend, side]: how far training or calibration has reached."""
     strength: np.ndarray
-    """From 0 to 1: how much it is to be feared that the model does worse beyond the range."""
+    """How much it is to be feared that the model does worse beyond the range."""
     rarely_missing: np.ndarray
     null_code: np.ndarray
     """A category's number for null, where that is rare; and otherwise -1."""
@@ -102,7 +101,7 @@ class Doubt:
 
         far = Found(*(part[~is_lost] for part in found))
         self._along_trends(far, plain, rule, trends)
-        suspicion = np.minimum(self._suspicion(far), 1)
+        suspicion = self._suspicion(far)
         lost[far.places[suspicion > 0], far.rows[suspicion > 0]] = True
         if len(rows := np.unique(far.rows[suspicion > 0])):
             share = np.zeros(x.shape[1])
@@ -159,8 +158,12 @@ class Doubt:
     def _as_good_as_lost(self, x: np.ndarray, found: Found) -> np.ndarray:
         """Mark the values that are missing or absurd, and those far out that the rest of their row contradicts."""
         high, is_lost = found.values > self.safe[found.places, 0], ~np.isfinite(found.values)
-        is_lost |= (found.values < self.suspect[found.places, 0, 2]) | (found.values > self.suspect[found.places, 1, 2])
-        if len(far := np.flatnonzero(~is_lost & (self._suspicion(found) > _FAR_OUT))):
+        far_out, absurd = (
+            np.where(high, found.values > own, found.values < own)
+            for own in self.suspect[found.places, high.astype(np.int64), 2:].T
+        )
+        is_lost |= absurd
+        if len(far := np.flatnonzero(~is_lost & far_out)):
             is_lost[far] = self.guesses.rules_out(x[:, found.rows[far]], found.places[far], high[far])
         return is_lost
 
@@ -191,10 +194,10 @@ class Doubt:
             intervals.bounds[own] += OUTWARD[own] * (wider + shift[..., [own]])
 
     def _suspicion(self, far: Found) -> np.ndarray:
-        """From 0, for a value that is merely large or small, past 1, for one that may well be in other units."""
+        """From 0, for a value that is merely large or small, to 1, for one that may well be in other units."""
         start, full = self.suspect[far.places, (far.values > self.safe[far.places, 0]).astype(np.int64), :2].T
         with np.errstate(invalid="ignore"):
-            return np.nan_to_num(np.maximum((far.values - start) / (full - start), 0))
+            return np.nan_to_num(np.clip((far.values - start) / (full - start), 0, 1))
 
 
 def calibrated_sides(rule: Rule) -> list[int]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.quantile_models.training import Training
-from cqr_spark.schema.encoding import MOST_CATEGORIES
+from cqr_spark.schema.encoding import MOST_CATEGORIES, Encoder
 from cqr_spark.schema.keys import MANY_THINGS, names_things
 from cqr_spark.scoring.scorer import Quantiles
 from cqr_spark.scoring.state import Strangers
@@ -20,11 +20,15 @@ _ALIKE = 0.15
 """A column counts if its values explain this share of the variance of held-out errors."""
 
 
-def ask_about(name: str, things: int, rows: int) -> None:
-    log.warning(
-        f"{name!r} looks like a patient, customer or the like: it has {things:,} values, with about "
-        f"{rows / things:,.0f} rows each. If new rows will come from new values of it, set split_by={name!r}."
-    )
+def ask_about(named: dict[str, int], strangers: Strangers | None, encoder: Encoder, rows: int) -> list[str]:
+    """Ask about the `named` columns, which come with their numbers of values, and about those of `strangers`."""
+    found = {encoder.names[j]: len(encoder.categories[j].values) for j in (strangers.features if strangers else [])}
+    for name, count in (found | named).items():
+        log.warning(
+            f"{name!r} looks like a patient, customer or the like: it has {count:,} values, with about "
+            f"{rows / count:,.0f} rows each. If new rows will come from new values of it, set split_by={name!r}."
+        )
+    return list(found | named)
 
 
 def find_strangers(quantiles: Quantiles, training: Training) -> Strangers | None:

@@ -68,25 +68,19 @@ class _Rows:
         rule = _rule(s, [_min_width(own[np.isfinite(own)]) for own in rows.y], "trained")
         untrained = Quantiles(s.targets, rule, rows.encoder, [], self._table.time_zone)
         checked = self._check(rows, untrained)
-        first = (
-            None
-            if rows.earlier is None
-            else self._trained(untrained, self._training(rows, rule, rows.earlier), fit_band)
-        )
-        training = self._training(rows, rule, slice(None))
-        final = self._trained(untrained, training, fit_band)
+        first, earlier = None, rows.x
+        if rows.earlier is not None:
+            first = self._trained(untrained, early := self._training(rows, rule, rows.earlier), fit_band)
+            earlier = early.x
+        final = self._trained(untrained, training := self._training(rows, rule, slice(None)), fit_band)
         if first and checked.sample and rows.encoder.time_row is not None:
             first, final = without_bias(first, final, rows.encoder.time_row, checked.sample)
 
+        summary, labelled = rows.summary | checked.summary, rows.summary["training_rows"] + checked.census.labelled
         strangers = find_strangers(final, training) if self._guarded and not s.split_by else None
-        things = dict(rows.things)
-        for j in strangers.features if strangers and not s.time_col else []:
-            things.setdefault(rows.encoder.names[j], len(rows.encoder.categories[j].values))
-        for name, count in things.items():
-            ask_about(name, count, rows.summary["training_rows"] + checked.census.labelled)
+        if not s.time_col and (asked := ask_about(rows.things, strangers, rows.encoder, labelled)):
+            summary["consider_split_by"] = asked
         taught = Taught(self._guarded, rows.trained and rows.trained.at_most(_HASHES_KEPT), strangers)
-        summary = rows.summary | checked.summary | ({"consider_split_by": list(things)} if things else {})
-        earlier = rows.x if rows.earlier is None else rows.x[:, rows.earlier]
         self.trained = calibrate(checked, first or final, taught, s, kept=final, earlier=earlier), summary
         return final.encoder, final.bands
 
