@@ -15,8 +15,7 @@ from cqr_spark import CQR, CQRError
 
 MAIN = {"generated": "x", "diabetes": "bmi", "abalone": "Shell weight", "airfoil": "frequency", "ccpp": "AT"}
 MAIN |= {"concrete": "Cement (component 1)(kg in a m^3 mixture)", "homes": "sqft_living"}
-MAIN |= {"california_housing": "median_income"}
-MOST_ROWS = 4_000
+MOST_ROWS = 3_000
 LOSSES = [spoil.null, spoil.respelt]
 CASES = [spoil.loaded_twice, spoil.loaded_thrice, spoil.fanned_out, spoil.sorted_with_id, spoil.with_trend]
 CASES += [spoil.with_trend_and_time_col, spoil.beyond_the_range, *LOSSES, spoil.times_1000, spoil.times_10]

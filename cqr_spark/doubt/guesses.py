@@ -52,7 +52,7 @@ class Guesses:
         related, places = places < len(self.precision), np.minimum(places, len(self.precision) - 1)
         scores, own = self.scores(x), self.precision[places, places]
         mean = scores[places, np.arange(len(places))] - np.einsum("rf,fr->r", self.precision[places], scores) / own
-        return related & ((_NORMAL[-2] - np.where(high, mean, -mean)) * np.sqrt(own) > 4)
+        return related & ((_NORMAL[-2] - np.where(high, mean, -mean)) * np.sqrt(own) > 3.2)
 
     def with_predictor(self, place: int, booster: bytes, held: np.ndarray) -> "Guesses":
         """Add trees that give a feature's score from the others', if they beat the copula on rows `held` out."""

@@ -108,8 +108,8 @@ def learn_trends(
             for side, distance in enumerate([least - x[j, rows], x[j, rows] - greatest]):
                 known = np.isfinite(noise[rows, t])
                 own, weight = centre[rows, t] - at_edges[side][:, t], _weight(lever[i, t], at_edges[side][:, t])
-                parts = (part[known] for part in (distance / spread, own, noise[rows, t], weight))
-                lines[i, side, t] = line_beyond(*parts, is_time=j in timed)
+                place, residual = distance[known] / spread, noise[rows[known], t]
+                lines[i, side, t] = line_beyond(place, own[known], residual, weight[known], j in timed)
     found = np.array(list(ranges.values()))
     return Trends(np.array(list(ranges)), found[:, :2].copy(), found[:, 2].copy(), lines, lever, carried)
 

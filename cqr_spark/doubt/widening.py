@@ -183,9 +183,13 @@ class Doubt:
         variance, shift = np.zeros((2, *intervals.centre.shape, 2))
         places, strange = far.places[value], np.zeros(len(intervals.centre))
         np.add.at(strange, rows, unfamiliar(self.strength[places], distance) ** 2)
-        np.add.at(variance, rows, (trends.error(which, side, distance) * weight[..., None]) ** 2)
+        moved, error = (trends.shift(which, side, distance) * weight)[..., None], trends.error(which, side, distance)
+        # Without a trend, a number gives no reason to expect a target far from all that were seen. Time does.
+        most = np.maximum(np.abs(moved) / 2, np.ptp(self.own, axis=(0, 2))[:, None] / 2)
+        most[self.strength[places] == 0] = np.inf
+        np.add.at(variance, rows, np.minimum(error * weight[..., None], most) ** 2)
         if not trends.carried:
-            np.add.at(shift, rows, np.maximum((trends.shift(which, side, distance) * weight)[..., None] * [-1, 1], 0))
+            np.add.at(shift, rows, np.maximum(moved * [-1, 1], 0))
         z, reach = np.array([max(NormalDist().inv_cdf(1 - share), 0) for share in rule.shares]), intervals.reach
         for own in calibrated_sides(rule):
             wider = np.sqrt(reach[own] ** 2 * (1 + strange[:, None, None]) + variance[..., [own]] * z**2) - np.abs(

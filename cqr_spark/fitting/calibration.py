@@ -52,7 +52,7 @@ def calibrate(
     scorer, localisations = _thresholds(rows.table, quantiles, rows.census, s, alphas, match)
     scorer, kept, bins = replace(scorer, gives_caveats=taught.guarded), kept or quantiles, None
     if sample := rows.sample:
-        if not kept.trends.carried:
+        if not len(kept.trends) and kept.rule.centre != "trained":
             kept = with_trends(kept, sample.inputs, sample.x, sample.y, carried=False)
         scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
         encoder = kept.encoder

@@ -17,7 +17,9 @@ from cqr_spark.settings import Settings
 log = logging.getLogger("cqr_spark")
 _HARMLESS = 0.05
 """This share of rows that trained lowers coverage by at most a twentieth of alpha."""
-_WHY = "Rows that trained look easier than new ones, and would make the intervals too narrow. Calibrate on other rows."
+_WHY = (
+    "Such rows look easier than new ones, and make intervals too narrow. Remove the copies, or calibrate on other rows."
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def check_rows(
 
     sample = labelled_sample(table, quantiles, census, s.seed)
     if trained and (share := trained.share(sample.x, sample.y.T)):
+        what = what or "split's calibration side"
         if not trained.complete and share > _HARMLESS:
             raise CQRError(f"About {share:.0%} of the rows of the {what} also trained this model. {_WHY}")
         table = table.beside(trained)

@@ -22,6 +22,7 @@ _BLANKED, _BLANKED_ROWS = 5, 800
 """This many features are blanked in turn, in this many rows. For the others, the guesses are trusted as they are."""
 _RARE, _ALL_RARE = 0.02, 0.02
 """Missing values are doubted in features where they are this rare, until this share of calibration rows has one."""
+_ENOUGH_TO_JUDGE = 30
 _PREDICTED, _PREDICTORS, _GUESS_ROWS, _FEWEST_GUESS_ROWS = 3, 30, 4_000, 200
 _TREES = {"num_iterations": 60, "learning_rate": 0.2, "num_leaves": 24, "min_data_in_leaf": 5, "max_bin": 63}
 
@@ -58,17 +59,24 @@ def learn_doubt(
         return None
     intervals_of = scorer.intervals_of(sample.inputs, scorer.groups.numbers(sample.inputs, len(y)), np.arange(len(y)))
     some = np.arange(min(len(y), _BLANKED_ROWS))
-    plain = intervals_of(x[:, some], some)
-    errors = np.abs(y - intervals_of(x, np.arange(len(y))).centre if np.isnan(y).any() else y[some] - plain.centre)
+    plain = intervals_of(x, np.arange(len(y)))
+    errors, beyond = np.abs(y - plain.centre), (y[..., None] - plain.bounds) * OUTWARD > 0
+    missed = beyond[..., np.argmin(rule.alphas)].any(axis=0).sum(axis=1) / np.isfinite(y).sum(axis=1)
     half = 2 * np.nanmean(errors.clip(max=np.nanquantile(errors, 0.99, axis=0)), axis=0) + 1e-300  # At about 90%.
 
     categorical, is_calendar = (np.isin(features, list(own)) for own in (encoder.categories, encoder.calendar_rows))
     sway = _sway(x, features, plain, intervals_of, half, rule)
     more = earlier[:, :_GUESS_ROWS] if isinstance(earlier, np.ndarray) else x[:, :0]
-    limits = find_limits(np.hstack([x, more]), features, ~categorical & ~is_calendar, encoder.timed, sway, trends, half)
+    ordinary = x.copy()
+    for j, (least, greatest) in zip(trends.features, trends.edges):  # Rows that the model fails on extend no range.
+        if j not in encoder.timed and _fails((outer := (x[j] < least) | (x[j] > greatest)), missed, rule):
+            ordinary[j, outer] = np.nan
+    ranged = ~categorical & ~is_calendar
+    limits = find_limits(np.hstack([ordinary, more]), features, ranged, encoder.timed, sway, trends, half)
     null_code = np.array([encoder.categories[j].null_code if j in encoder.categories else -1 for j in features])
-    rare = _rare(np.isnan(x[features]), sway)
-    null_code[~_rare(x[features] == np.where(null_code < 0, np.nan, null_code)[:, None], sway)] = -1
+    is_null = x[features] == np.where(null_code < 0, np.nan, null_code)[:, None]
+    rare, rarely_null = (_doubted(missing, sway, missed, rule) for missing in (np.isnan(x[features]), is_null))
+    null_code[~rarely_null] = -1
     least_reach = np.zeros((len(features), *shape))
     if strangers:
         least_reach[: len(named)] = strangers.reach
@@ -131,14 +139,22 @@ def _sway(
     return np.r_[sway, np.full(len(features) - len(tried), np.median(sway[-_SWAYED_AT_ONCE:]))].round(6)
 
 
-def _rare(missing: np.ndarray, sway: np.ndarray) -> np.ndarray:
-    """Choose the features whose missing values are doubted, those that matter most first."""
-    shares, doubted = missing.mean(axis=1), np.zeros(missing.shape[1], bool)
-    rare = shares == 0
-    for i in (i for i in np.argsort(-sway, kind="stable") if 0 < shares[i] <= _RARE):
-        if (doubted | missing[i]).mean() <= _ALL_RARE:
-            rare[i], doubted = True, doubted | missing[i]
-    return rare
+def _doubted(missing: np.ndarray, sway: np.ndarray, missed: np.ndarray, rule: Rule) -> np.ndarray:
+    """Choose the features whose missing values are doubted: those that calibration seldom has, or does not cover."""
+    shares, rows = missing.mean(axis=1), np.zeros(missing.shape[1], bool)
+    doubted = (shares == 0) | ((sway > MUCH) & (shares <= 2.5 * _RARE) & (missing.sum(axis=1) < _ENOUGH_TO_JUDGE))
+    for i in (i for i in np.argsort(-sway, kind="stable") if shares[i]):
+        if shares[i] <= _RARE and (rows | missing[i]).mean() <= _ALL_RARE:
+            doubted[i], rows = True, rows | missing[i]
+        elif sway[i] > SLIGHT and _fails(missing[i], missed, rule):
+            doubted[i] = True
+    return doubted
+
+
+def _fails(rows: np.ndarray, missed: np.ndarray, rule: Rule) -> bool:
+    """Whether some calibration rows are missed at least twice as often as they should be, and not by chance."""
+    alpha, n = min(rule.alphas), rows.sum()
+    return bool(n and missed[rows].sum() >= max(2 * alpha * n, alpha * n + 3 * np.sqrt(alpha * (1 - alpha) * n) + 1))
 
 
 def _own_interval(y: np.ndarray, rule: Rule) -> np.ndarray:

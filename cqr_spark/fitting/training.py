@@ -86,9 +86,10 @@ class _Rows:
 
     def _check(self, rows: TrainingRows, quantiles: Quantiles) -> CalibrationRows:
         """Refuse calibration rows that will not do, before any time is spent on training."""
-        if self._calibration is None:
-            return check_rows(rows.calibration, quantiles, self.settings, None, self._guarded)
         trained = rows.trained and rows.trained.at_most(_HASHES_AT_FIT)
+        if self._calibration is None:  # Copies are on one side already, unless they differ in a `split_by` column.
+            trained = trained if self.settings.split_by else None
+            return check_rows(rows.calibration, quantiles, self.settings, None, self._guarded, trained)
         return check_rows(rows.calibration, quantiles, self.settings, "calibration table", self._guarded, trained)
 
     def _training(self, rows: TrainingRows, rule: Rule, which: Any) -> "Training":

@@ -58,6 +58,11 @@ def gather_rows(table: Table, calibration: Table | None, s: Settings, guarded: b
 
     columns, keys, likeness = _look_at_sample(rows, survey.labelled, survey.width, columns, named, s)
     _require_features(columns, left_out := left_out | dict.fromkeys(keys, _KEY))
+    if s.time_col and [one.name for one in likeness.differing] == [header.find(s.time_col)]:
+        log.warning(
+            f"Many rows are copies of others at another {s.time_col!r}. If new rows will not be such copies, the "
+            "intervals will be too narrow: keep one of each, or leave time_col out."
+        )
     shared = [column for column in columns if column.name not in {one.name for one in likeness.differing}] or columns
     survey = replace(survey, repeats=survey.repeats or bool(keys or likeness.differing))
     split = split_rows(rows, calibration, columns, shared, likeness.coarse, labels, survey, s)

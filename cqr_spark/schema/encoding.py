@@ -11,6 +11,7 @@ import pandas as pd
 from cqr_spark.errors import CQRError
 from cqr_spark.schema.categories import Categories
 from cqr_spark.schema.columns import Column, Inputs, Text
+from cqr_spark.schema.times import dates_in_digits, holds_dates
 
 MOST_CATEGORIES = 10_000
 _DAY = 86_400
@@ -37,6 +38,8 @@ class Feature:
     size: int = 1
     categories: Categories | None = None
     calendar: list[str] = field(default_factory=list)
+    digits: bool = False
+    """Whether it holds dates as numbers, such as 20240131."""
 
     @property
     def names(self) -> list[str]:
@@ -51,6 +54,7 @@ class Feature:
             return np.where(codes < 0, np.nan, codes)
         if self.column.kind == "array":
             return stack_arrays(values, self.size, self.column.name).T
+        values = dates_in_digits(values) if self.digits else values
         return [values, *(_CALENDAR[part](values) for part in self.calendar)] if self.calendar else values
 
 
@@ -97,7 +101,8 @@ class Encoder:
     @cached_property
     def timed(self) -> list[int]:
         """The matrix rows that hold times, which new rows are expected to go beyond."""
-        return [int(at) for at, f in zip(self.starts, self.features) if f.column.kind == "time" or at == self.time_row]
+        pairs = zip(self.starts, self.features)
+        return [int(at) for at, f in pairs if f.column.kind == "time" or f.digits or at == self.time_row]
 
     @cached_property
     def calendar_rows(self) -> list[int]:
@@ -130,20 +135,21 @@ def learn_encoder(
             counts = _value_counts(values, copies)
             present = counts[counts.index.notna()]
             if column.name not in named and len(present) > max(0.95 * present.sum(), 1):
-                left_out[column.name] = "text that is different in nearly every row"
+                left_out[column.name] = "text that is different in nearly every row; dates must be like 2024-01-31"
                 continue
             # Values seen once are treated as unknown, which teaches the trees what to do with new ones.
             kept = counts.index[counts > 1][:MOST_CATEGORIES]
             known = Categories([None if pd.isna(value) else value for value in kept], values.typed)
             features.append(Feature(column, categories=known))
-        elif column.kind == "time":
+        elif (digits := column.kind == "number" and holds_dates(values)) or column.kind == "time":
+            values = dates_in_digits(values) if digits else values
             span = pd.Series(values).max() - pd.Series(values).min()
             parts = [
                 part
                 for part, read in _CALENDAR.items()
                 if span > _SPANS[part] and pd.Series(read(values)).nunique() > 1
             ]
-            features.append(Feature(column, 1 + len(parts), calendar=parts))
+            features.append(Feature(column, 1 + len(parts), calendar=parts, digits=digits))
         elif column.kind == "array":
             if size := array_size(values):
                 features.append(Feature(column, size))

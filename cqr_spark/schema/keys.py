@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.schema.times import holds_dates
 
 _KEY_WORDS = {"id", "ids", "key", "uid", "uuid", "guid", "pk", "#", "idx", "rowid", "rownum", "rowname", "mrn", "sku"}
 _ROW_WORDS = {"index", "row", "unnamed", "serial", "seq", "no", "nr", "number", "code"}
@@ -43,6 +44,8 @@ def find_keys(inputs: Inputs, columns: list[Column], y: np.ndarray, rate: float)
         known = np.isfinite(inputs[column]) & np.isfinite(y)
         values = inputs[column][known]
         if len(values) < _FEWEST_ROWS or (values % 1).any() or _TIME_WORDS & set(_words(column.name)):
+            continue
+        if holds_dates(values):
             continue
         distinct = np.unique(values)
         if len(distinct) < _UNIQUE * len(values):

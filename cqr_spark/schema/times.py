@@ -93,3 +93,22 @@ def _moved(utc: np.ndarray, zone: datetime.tzinfo) -> np.ndarray:
     offset, changing = start[which], (start != end)[which]
     offset[changing] = offsets(instants[changing])
     return utc + offset
+
+
+def dates_in_digits(values: np.ndarray) -> np.ndarray:
+    """Read numbers such as 20240131 as seconds. Any that is no date from 1900 to 2199 is missing."""
+    known = (values >= 19_000_101) & (values <= 21_991_231) & (np.floor(values) == values)
+    year, rest = np.divmod(np.where(known, values, 19_700_101).astype(np.int64), 10_000)
+    month, day = np.divmod(rest, 100)
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    known &= (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
+    return np.where(known, days.astype(np.int64) * 86_400.0, np.nan)
+
+
+def holds_dates(values: np.ndarray) -> bool:
+    """Whether numbers are all like 20240131. By chance, ten different ones never are."""
+    present = values[~np.isnan(values)]
+    if not len(present) or np.isnan(dates_in_digits(present[:100])).any():
+        return False
+    return len(np.unique(present)) >= 10 and not np.isnan(dates_in_digits(present)).any()

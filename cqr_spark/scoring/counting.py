@@ -123,7 +123,7 @@ class CountWindows:
         window = np.zeros(rows) if self.time is None else _starts(inputs[self.time], self.window)
         marked, causes = scored.caveats.rows, scored.caveats.causes
         parts = [np.array(np.broadcast_arrays(window[marked], 0, OF_CAVEATS, causes, 1, 0, 0, 0))]
-        if self.bins:
+        if self.bins and rows:
             starts, numbers = np.unique(window, return_inverse=True)
             counts = self.bins.count(x, numbers, len(starts)).reshape(len(starts), -1)
             own, place = np.nonzero(counts)

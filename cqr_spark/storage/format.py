@@ -33,7 +33,7 @@ PARTS = {
     "column": ("schema.columns:Column", "name kind"),
     "categories": ("schema.categories:Categories", "values typed"),
     "groups": ("schema.categories:Groups", "columns categories members"),
-    "feature": ("schema.encoding:Feature", "column size categories calendar"),
+    "feature": ("schema.encoding:Feature", "column size categories calendar digits"),
     "encoder": ("schema.encoding:Encoder", "features time_col"),
     "precomputed band": ("quantile_models.bands:PrecomputedBand", "parts"),
     "booster band": ("quantile_models.bands:BoosterBand", "boosters levels used shift scale"),

@@ -7,6 +7,7 @@ import pytest
 from cqr_spark import CQR, LightGBMQuantiles
 from cqr_spark.doubt.extension import OFFSET, SLOPE, extend
 from cqr_spark.doubt.ranges import range_of
+from cqr_spark.schema.times import dates_in_digits
 
 TRUE_WIDTH = 2 * 1.645
 
@@ -46,6 +47,15 @@ def test_a_trend_in_time_carries_on_and_tomorrow_has_no_caveat(time_col):
     assert coverage > 0.85 and width < 1.5 and "date" in model.features
     assert not out["caveat"][:21].str.contains("date", na=False).any()
     assert model.transform(future.assign(date=pd.Timestamp("2026-01-01")))["caveat"].str.contains("date").all()
+
+
+def test_dates_that_are_written_as_numbers_carry_their_trend_on():
+    tables = days(lambda day: 0.03 * day)
+    in_digits = [rows.assign(date=rows["date"].dt.strftime("%Y%m%d").astype(int)) for rows in tables]
+    coverage, width, _ = judged(CQR(target="y").fit(in_digits[0]), in_digits[1])
+    assert coverage > 0.85 and width < 1.5
+    seconds = dates_in_digits(np.array([20240229, 20230229, 20231301, 20240100, 7, np.nan]))
+    np.testing.assert_array_equal(seconds, [pd.Timestamp("2024-02-29").timestamp(), *[np.nan] * 5])
 
 
 def test_the_latest_rows_train_too_and_their_step_does_not_widen_both_sides():

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cqr_spark import CQR, Pretrained, load
+from cqr_spark import CQR, CQRError, Pretrained, load
 from tests import oracles
 from tests.tables_for_tests import GIVEN, QUICK, given_bands
 
@@ -86,6 +86,16 @@ def test_evaluate_slices_by_caveat_and_monitor_names_what_moved(model):
     assert set(drift.moved["feature"]) == {"main", "other"} and "'main' is higher than before" in repr(drift)
     assert "'other' is missing in 33% of rows, against 0% in calibration." in repr(drift)
     assert model.monitor(NEW).moved.empty
+    with pytest.raises(CQRError, match="has no rows"):
+        model.monitor(NEW[:0])
+
+
+@pytest.mark.parametrize("spoil", [lambda values: values * np.nan, lambda values: values * 100 + 1000])
+def test_a_few_spoilt_calibration_rows_do_not_make_such_rows_ordinary(model, spoil):
+    rows = table(900, 3)
+    fresh = model.recalibrate(rows.assign(other=rows["other"].where(rows.index > 55, spoil(rows["other"]))))
+    coverage, _, caveats = judged(fresh, NEW.assign(other=spoil(NEW["other"])))
+    assert coverage > 0.87 and caveats.notna().all()
 
 
 def test_values_that_calibration_often_lacks_are_ordinary():

@@ -86,6 +86,11 @@ def test_calibration_leaves_out_rows_that_trained_and_refuses_only_those(engine)
         estimator.fit(ROWS, calibration=engine(ROWS))
 
 
+def test_copies_under_several_values_of_split_by_do_not_calibrate():
+    model = fit(pd.concat([ROWS] * 2).assign(visit=range(1400)), split_by="visit")
+    assert model.summary["trained_rows_left_out"] > 200 and coverage(model, NEW) > 0.85
+
+
 def test_a_model_that_keeps_only_some_hashes_estimates_the_overlap(monkeypatch):
     monkeypatch.setattr(training, "_HASHES_KEPT", 200)
     model = CQR(target="price", quantile_model=QUICK).fit(ROWS, calibration=NEW)
