@@ -90,11 +90,14 @@ def learn_trends(
 
     ``centre_of(x, rows)`` gives ``[row, target]`` for those rows with other features. `y` is ``[row, target]``.
     """
-    ranges = {j: range_of(x[j]) for j in dict.fromkeys([*timed, *ranked[:_MOST_FEATURES].tolist()])}
+    effort = min(4 / y.shape[1], 1)  # Each target costs as much again.
+    ranges = {
+        j: range_of(x[j]) for j in dict.fromkeys([*timed, *ranked[: max(int(_MOST_FEATURES * effort), 6)].tolist()])
+    }
     ranges = {j: own for j, own in ranges.items() if 0 < own.greatest - own.least < np.inf}
     if not ranges:
         return Trends()
-    each = int(np.clip(_EVALUATIONS / 2 / len(ranges), 0, 5_000))
+    each = int(np.clip(_EVALUATIONS * effort / 2 / len(ranges), 500, 5_000))
     x, y = x[:, : _TIMED_ROWS if timed else each], y[: _TIMED_ROWS if timed else each]
     centre = centre_of(x, np.arange(len(y)))
     noise = np.clip(y - centre, *np.nanquantile(y - centre, [0.005, 0.995], axis=0))

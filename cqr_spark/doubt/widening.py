@@ -185,7 +185,7 @@ class Doubt:
         np.add.at(strange, rows, unfamiliar(self.strength[places], distance) ** 2)
         moved, error = (trends.shift(which, side, distance) * weight)[..., None], trends.error(which, side, distance)
         # Without a trend, a number gives no reason to expect a target far from all that were seen. Time does.
-        most = np.maximum(np.abs(moved) / 2, np.ptp(self.own, axis=(0, 2))[:, None] / 2)
+        most = np.fmax(np.abs(moved) / 2, np.ptp(self.own, axis=(0, 2))[:, None] / 2)
         most[self.strength[places] == 0] = np.inf
         np.add.at(variance, rows, np.minimum(error * weight[..., None], most) ** 2)
         if not trends.carried:

@@ -58,11 +58,11 @@ def learn_doubt(
     if not len(features := earlier.features if isinstance(earlier, Guesses) else features):
         return None
     intervals_of = scorer.intervals_of(sample.inputs, scorer.groups.numbers(sample.inputs, len(y)), np.arange(len(y)))
-    some = np.arange(min(len(y), _BLANKED_ROWS))
     plain = intervals_of(x, np.arange(len(y)))
     errors, beyond = np.abs(y - plain.centre), (y[..., None] - plain.bounds) * OUTWARD > 0
     missed = beyond[..., np.argmin(rule.alphas)].any(axis=0).sum(axis=1) / np.isfinite(y).sum(axis=1)
     half = 2 * np.nanmean(errors.clip(max=np.nanquantile(errors, 0.99, axis=0)), axis=0) + 1e-300  # At about 90%.
+    half[np.isnan(half)] = np.inf  # The sample may have no label for a target that seldom has one.
 
     categorical, is_calendar = (np.isin(features, list(own)) for own in (encoder.categories, encoder.calendar_rows))
     sway = _sway(x, features, plain, intervals_of, half, rule)
@@ -89,17 +89,25 @@ def learn_doubt(
     guesses = (
         earlier if keep and isinstance(earlier, Guesses) else _guesses(sample, more, features, categorical, predicted)
     )
-    stretch, own_interval = np.zeros((len(features) + 2, *shape)), _own_interval(y, rule)
-    doubt = Doubt(guesses, *limits, rare, null_code, sway, stretch, least_reach, own_interval)
+    stretch = np.zeros((len(features) + 2, *shape))
+    doubt = Doubt(guesses, *limits, rare, null_code, sway, stretch, least_reach, _own_interval(y, rule))
+    return _stretched(doubt, [owner == one for one in dict.fromkeys(owner[mattering])], sample, intervals_of, rule)
 
-    blanked = [owner == one for one in list(dict.fromkeys(owner[mattering]))[:_BLANKED]]
+
+def _stretched(
+    doubt: Doubt, ranked: list[np.ndarray], sample: LabelledSample, intervals_of: IntervalsOf, rule: Rule
+) -> Doubt:
+    """Blank the first few sets of features in `ranked`, singly and in pairs, and then all; and calibrate each loss."""
+    effort, stretch = min(4 / sample.y.shape[1], 1), doubt.stretch.copy()  # Each target costs as much again.
+    rows = np.arange(min(len(sample.y), max(int(_BLANKED_ROWS * effort), 200)))
+    blanked = ranked[: max(int(_BLANKED * effort), 2)]
     losses = [(np.flatnonzero(own), own[:, None]) for own in blanked if not own.all()]
-    if len(blanked) > 1:  # Each row loses two of them that are next to each other in rank.
+    if len(blanked) > 1:
         losses.append((np.array([-2]), np.array([one | other for one, other in pairwise(blanked)]).T))
-    for places, patterns in [*losses, (np.array([-1]), np.ones((len(features), 1), bool))]:
-        guessed = doubt.guessed(x[:, some], patterns[:, some % patterns.shape[1]], some, intervals_of, rule)
-        stretch[places] = _stretch(guessed, y[some], own_interval, rule, may_give_up=places[0] != -2)
-    return doubt
+    for places, patterns in [*losses, (np.array([-1]), np.ones((len(doubt.features), 1), bool))]:
+        guessed = doubt.guessed(sample.x[:, rows], patterns[:, rows % patterns.shape[1]], rows, intervals_of, rule)
+        stretch[places] = _stretch(guessed, sample.y[rows], doubt.own, rule, may_give_up=places[0] != -2)
+    return replace(doubt, stretch=stretch)
 
 
 def _guesses(
