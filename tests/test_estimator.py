@@ -48,9 +48,9 @@ def test_every_kind_of_column_is_a_feature_on_spark_and_on_pandas(spark, caplog)
     assert scored.columns == [*frame.columns, *BOUNDS, "caveat"]
     back = scored.collect()
     assert [row["big"] for row in back] == [row[10] for row in rows]
-    on_spark = np.array([row[-3:] for row in back])
+    on_spark = np.array([row[-4:-1] for row in back])
     assert np.mean(on_spark[:, 2] - on_spark[:, 1]) < 5  # Without any one column, the noise would be wider than this.
-    local = pd.DataFrame([row[:-3] for row in back], columns=frame.columns)
+    local = pd.DataFrame([row[:-4] for row in back], columns=frame.columns)
     local["when"] = collect(frame.select("when"))["when"]
     np.testing.assert_array_equal(model.transform(local)[BOUNDS], on_spark)
 
