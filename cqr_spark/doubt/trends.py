@@ -78,6 +78,11 @@ class Trends:
         return _weight(self.lever[which], centre)
 
 
+def effort_for(targets: int) -> float:
+    """The share of the usual rows and features to try. Each target costs as much again."""
+    return min(4 / targets, 1)
+
+
 def learn_trends(
     centre_of: Callable[[np.ndarray, np.ndarray], np.ndarray],
     x: np.ndarray,
@@ -90,7 +95,7 @@ def learn_trends(
 
     ``centre_of(x, rows)`` gives ``[row, target]`` for those rows with other features. `y` is ``[row, target]``.
     """
-    effort = min(4 / y.shape[1], 1)  # Each target costs as much again.
+    effort = effort_for(y.shape[1])
     ranges = {
         j: range_of(x[j]) for j in dict.fromkeys([*timed, *ranked[: max(int(_MOST_FEATURES * effort), 6)].tolist()])
     }

@@ -25,7 +25,7 @@ from cqr_spark.localise.clusters import Clusters, learn_clusters
 from cqr_spark.localise.embedding import learn_embedding
 from cqr_spark.localise.localisation import Localisation, matching_weights
 from cqr_spark.quantile_models.bands import complete
-from cqr_spark.scoring.feature_bins import MOST_FEATURES, learn_bins
+from cqr_spark.scoring.feature_bins import MOST_FEATURES, FeatureBins, learn_bins
 from cqr_spark.scoring.scorer import Quantiles, Scorer
 from cqr_spark.scoring.state import State, Taught
 from cqr_spark.scoring.tasks import Place, band_names
@@ -55,11 +55,17 @@ def calibrate(
         if not len(kept.trends) and kept.rule.centre != "trained":
             kept = with_trends(kept, sample.inputs, sample.x, sample.y, carried=False)
         scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
-        encoder = kept.encoder
-        features = dict.fromkeys([*kept.ranked().tolist(), *range(encoder.width)])
-        watched = np.array([j for j in features if j not in encoder.timed + encoder.calendar_rows], np.int64)
-        bins = learn_bins(sample.x, watched[:MOST_FEATURES], np.isin(watched[:MOST_FEATURES], list(encoder.categories)))
+        bins = _feature_bins(kept, sample.x)
     return State(replace(scorer, quantiles=kept), localisations, taught, bins)
+
+
+def _feature_bins(quantiles: Quantiles, x: np.ndarray) -> FeatureBins:
+    """Bin the features that matter most, for `monitor`. Dates are left out, since they always move."""
+    encoder = quantiles.encoder
+    dates = {*encoder.timed, *encoder.calendar_rows}
+    features = dict.fromkeys([*quantiles.ranked().tolist(), *range(encoder.width)])
+    watched = np.array([j for j in features if j not in dates][:MOST_FEATURES], np.int64)
+    return learn_bins(x, watched, np.isin(watched, list(encoder.categories)))
 
 
 def _thresholds(

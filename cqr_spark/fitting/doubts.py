@@ -10,7 +10,7 @@ from cqr_spark.conformal.metrics import interval_score
 from cqr_spark.conformal.ranks import conformal_rank
 from cqr_spark.doubt.guesses import Guesses, learn_guesses
 from cqr_spark.doubt.limits import MUCH, SLIGHT, find_limits
-from cqr_spark.doubt.trends import Trends, learn_trends
+from cqr_spark.doubt.trends import Trends, effort_for, learn_trends
 from cqr_spark.doubt.widening import OUTWARD, Doubt, Intervals, IntervalsOf, calibrated_sides
 from cqr_spark.fitting.samples import LabelledSample
 from cqr_spark.schema.columns import Inputs
@@ -98,7 +98,7 @@ def _stretched(
     doubt: Doubt, ranked: list[np.ndarray], sample: LabelledSample, intervals_of: IntervalsOf, rule: Rule
 ) -> Doubt:
     """Blank the first few sets of features in `ranked`, singly and in pairs, and then all; and calibrate each loss."""
-    effort, stretch = min(4 / sample.y.shape[1], 1), doubt.stretch.copy()  # Each target costs as much again.
+    effort, stretch = effort_for(sample.y.shape[1]), doubt.stretch.copy()
     rows = np.arange(min(len(sample.y), max(int(_BLANKED_ROWS * effort), 200)))
     blanked = ranked[: max(int(_BLANKED * effort), 2)]
     losses = [(np.flatnonzero(own), own[:, None]) for own in blanked if not own.all()]
