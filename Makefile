@@ -3,15 +3,19 @@ PYTHON ?= python3
 PYTHON312 ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
-QUICK_TESTS := pytest -q -n 2 --dist loadfile -m "not deployment"
+TESTS := pytest -q -n 2 --dist loadfile
 
-.PHONY: demo test test-deployment test-versions test-databricks lint docs archive java clean
+.PHONY: demo test test-slow test-deployment test-versions test-databricks lint docs archive java clean
 
 demo: java $(VENV)/.demo
 	$(BIN)/cqr-spark demo
 
 test: java $(VENV)/.dev
-	$(BIN)/$(QUICK_TESTS)
+	$(BIN)/$(TESTS) -m "not deployment and not slow"
+
+# The examples of the docs, and whole jobs on larger tables.
+test-slow: java $(VENV)/.dev
+	$(BIN)/$(TESTS) -m slow
 
 # A standalone cluster, Spark Connect, killed processes, HDFS, Delta, and installs from the wheel and from git.
 test-deployment: java $(VENV)/.dev archive
@@ -19,8 +23,8 @@ test-deployment: java $(VENV)/.dev archive
 
 # The oldest versions that are supported, then the newest that there are, and a model passed each way.
 test-versions: java .venv-oldest/.ready .venv-newest/.ready test-databricks
-	.venv-oldest/bin/$(QUICK_TESTS)
-	.venv-newest/bin/$(QUICK_TESTS)
+	.venv-oldest/bin/$(TESTS) -m "not deployment"
+	.venv-newest/bin/$(TESTS) -m "not deployment"
 	.venv-newest/bin/python -m tests.deployment.exchange_models .venv-oldest/bin/python .venv-newest/bin/python
 
 # Every job through Databricks' own clients. That of 16.4 needs Python 3.12, and compiles pandas.

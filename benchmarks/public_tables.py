@@ -41,3 +41,10 @@ def interval_score(y, lower, upper, alpha=0.1):
     """Winkler's score for each row, written apart from the product's."""
     y, lower, upper = (np.asarray(values, dtype=float) for values in (y, lower, upper))
     return upper - lower + 2 / alpha * (np.maximum(lower - y, 0) + np.maximum(y - upper, 0))
+
+
+def shares_of(means, peer):
+    """Each column of a table of scores as a share of the peer's, with a last row of geometric means."""
+    ratios = means.div(means[peer], axis=0)
+    ratios.loc["geometric mean"] = np.exp(np.log(ratios).mean())
+    return ratios.reset_index()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import peers
-from benchmarks.public_tables import ELEVEN, interval_score, load, split
+from benchmarks.public_tables import ELEVEN, interval_score, load, shares_of, split
 from benchmarks.timing import show
 from cqr_spark import CQR
 
@@ -39,9 +39,7 @@ if __name__ == "__main__":
     ]
     means = pd.DataFrame(runs).groupby(["table", "method"]).mean().unstack()
     for measure_name in ("score", "width"):
-        ratios = means[measure_name].div(means[measure_name]["mapie"], axis=0)
-        ratios.loc["geometric mean"] = np.exp(np.log(ratios).mean())
         print(f"\n{measure_name}, as a share of MAPIE's with LightGBM")
-        show(ratios.reset_index())
+        show(shares_of(means[measure_name], "mapie"))
     print("\ncoverage")
     show(pd.concat([means["coverage"], means["coverage"].mean().to_frame("mean").T]).reset_index())

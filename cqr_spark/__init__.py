@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cqr_spark.base import Model, load
     from cqr_spark.errors import CQRError
     from cqr_spark.estimator import CQR
-    from cqr_spark.model import CQRModel, Model, load
+    from cqr_spark.model import CQRModel
+    from cqr_spark.quantile_models.around import Around
     from cqr_spark.quantile_models.lightgbm import LightGBMQuantiles
     from cqr_spark.quantile_models.location_scale import LocationScale
     from cqr_spark.quantile_models.precomputed import Precomputed
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CQR",
+    "Around",
     "CQRError",
     "CQRModel",
     "LightGBMQuantiles",
@@ -25,9 +28,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    **{"CQR": "estimator", "CQRError": "errors", "CQRModel": "model", "Model": "model", "load": "model"},
+    **{"CQR": "estimator", "CQRError": "errors", "CQRModel": "model", "Model": "base", "load": "base"},
     **{"LightGBMQuantiles": "quantile_models.lightgbm", "LocationScale": "quantile_models.location_scale"},
     **{"Precomputed": "quantile_models.precomputed", "Pretrained": "quantile_models.pretrained"},
+    "Around": "quantile_models.around",
 }
 
 

@@ -17,7 +17,7 @@ from cqr_spark.engines import open_table
 from cqr_spark.errors import CQRError
 from cqr_spark.estimator import CQR
 from cqr_spark.model import CQRModel
-from cqr_spark.quantile_models.choice import QuantileModel, chosen
+from cqr_spark.quantile_models.choice import QuantileModel
 from cqr_spark.runtime.stages import stages_hidden
 from cqr_spark.settings import Settings
 from cqr_spark.storage.paths import is_ordinary
@@ -29,8 +29,8 @@ _WORKING = "cqr_spark "
 def _as_json(value: Any) -> Any:
     """Spark saves a Param as JSON."""
     if isinstance(value, QuantileModel):
-        if chosen(value.model_dump()) != value:
-            raise CQRError("A stage cannot hold pretrained boosters. Fit with CQR, and wrap that in CQRRegressorModel.")
+        if value.holds_models:
+            raise CQRError("A stage cannot hold your fitted models. Fit with CQR, and wrap that in CQRRegressorModel.")
         return value.model_dump()
     return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
 

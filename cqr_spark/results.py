@@ -106,6 +106,26 @@ class Evaluation(Result):
         return self._one("interval_score")
 
     @property
+    def crps(self) -> float:
+        """The continuous ranked probability score of the whole distribution, in the target's units. Lower is better."""
+        return self._one("crps")
+
+    @property
+    def mae(self) -> float:
+        """The mean absolute error of `prediction`."""
+        return self._one("mae")
+
+    @property
+    def rmse(self) -> float:
+        """The root of the mean squared error of `prediction`."""
+        return self._one("rmse")
+
+    @property
+    def bias(self) -> float:
+        """The mean of `prediction` minus the true value."""
+        return self._one("bias")
+
+    @property
     def caveats(self) -> dict[str, int]:
         """The number of labelled rows that have each cause of a caveat."""
         slices = self.by(CAVEAT).groupby("value")["n"].max().drop(NO_CAVEAT, errors="ignore")

@@ -2,12 +2,12 @@
 
 import math
 import warnings
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, SerializeAsAny, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, SerializeAsAny, field_validator, model_validator
 
 from cqr_spark.checks.limits import check_limit
-from cqr_spark.checks.validation import Checked, Names, as_list, fold, refuse_target_in
+from cqr_spark.checks.validation import NUMBER, Checked, Names, as_list, fold, refuse_target_in
 from cqr_spark.errors import listing
 from cqr_spark.quantile_models.choice import QuantileModel, chosen
 from cqr_spark.quantile_models.location_scale import LocationScale
@@ -83,6 +83,10 @@ class Settings(IntervalSettings):
     split_by: Names = Field([], description="Keep rows that share these columns (a donor, say) on one side.")
     time_col: str | None = Field(None, description="Calibrate on the latest rows by this column, then train on all.")
     calibration_fraction: float = Field(0.25, gt=0, lt=1, description="Share of rows that calibrate.")
+    cross_folds: int | None = Field(
+        None, ge=2, le=20, description="For small tables: every row trains, and calibrates out of this many folds."
+    )
+    weight_col: str | None = Field(None, description="Column of weights, for training, thresholds and evaluation.")
 
     @property
     def targets(self) -> list[str]:
@@ -104,9 +108,12 @@ class Settings(IntervalSettings):
                 name == "target" and not names
             ):
                 raise ValueError(f"{name} must list different columns, and got {listing(names) or 'none'}")
-        refuse_target_in(
-            self.targets, {"calibrate_by": self.calibrate_by, "quantile_model": self.quantile_model.columns}
-        )
+        roles = {"calibrate_by": self.calibrate_by, "quantile_model": self.quantile_model.columns}
+        refuse_target_in(self.targets, roles)
+        if self.cross_folds and self.time_col:
+            raise ValueError("cross_folds would train on later rows than it calibrates on. Give it or time_col")
+        if self.cross_folds and not self.quantile_model.trains:
+            raise ValueError("cross_folds needs a quantile model that trains. With this one, every row calibrates")
         for name in ("floor", "ceiling", "integer"):
             value = getattr(self, name)
             if isinstance(value, dict) and (unknown := set(value) - set(self.targets)):
@@ -118,6 +125,36 @@ class Settings(IntervalSettings):
             if integer and any(math.isfinite(limit) and limit % 1 for limit in (floor, ceiling)):
                 raise ValueError("with integer, floor and ceiling must be whole numbers")
         return self
+
+
+class OutputSettings(Checked):
+    """What `transform` adds from each row's whole distribution."""
+
+    quantiles: Annotated[list[float], BeforeValidator(as_list)] = Field(
+        [], description="Levels between 0 and 1. 0.5 adds the column `p50`, and 0.975 adds `p97_5`."
+    )
+    above: Annotated[list[float | str], BeforeValidator(as_list)] = Field(
+        [], description="Numbers, or names of columns. 30 adds `prob_above_30`, the chance of a value greater than 30."
+    )
+    mean: bool = Field(False, description="Add `mean`, the expected value. Unlike `prediction`, it adds up over rows.")
+
+    @field_validator("quantiles")
+    @classmethod
+    def _are_levels(cls, levels: list[float]) -> list[float]:
+        check_limit("quantiles and probabilities", len(levels))
+        for level in levels:
+            if not 0 < level < 1:
+                raise ValueError(f"a level must lie strictly between 0 and 1, and got {level:g}. For P95 use 0.95")
+        return list(dict.fromkeys(round(level, 12) for level in levels))  # As `arange` makes 0.15000000000000002.
+
+    @field_validator("above")
+    @classmethod
+    def _are_limits(cls, given: list[float | str]) -> list[float | str]:
+        check_limit("quantiles and probabilities", len(given))
+        limits = [float(one) if isinstance(one, str) and NUMBER.fullmatch(one) else one for one in given]
+        if not all(isinstance(one, str) or math.isfinite(one) for one in limits):
+            raise ValueError(f"give finite numbers or names of columns, not {given}")
+        return list(dict.fromkeys(limits))
 
 
 class RecalibrationSettings(Checked):

@@ -18,7 +18,7 @@ from cqr_spark.model import CQRModel
 from cqr_spark.runtime.stages import stages_hidden
 from cqr_spark.settings import Settings
 
-_PREFIX = "cqr_spark "
+_PREFIX, _WEIGHT = "cqr_spark ", "sample_weight"
 
 
 @takes(Settings, without=["target"])
@@ -53,7 +53,7 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
         for name, parameter in known.items():
             setattr(self, name, settings.get(name, parameter.default))
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on part of the rows, and calibrate on the rest.
 
         With too few rows for `alpha`, it warns and learns the centre alone, since scikit-learn's tools expect a
@@ -63,6 +63,8 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
         ----------
         X : array or table of shape (n_samples, n_features)
         y : array of shape (n_samples,)
+        sample_weight : array of shape (n_samples,), optional
+            Weights for training and for the threshold, as `weight_col` gives.
         """
         rows = self._rows(X, reset=True)
         if y is None:
@@ -73,6 +75,13 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
         y = validation.column_or_1d(validation.check_array(y, ensure_2d=False, dtype=float, input_name="y"), warn=True)
         validation.check_consistent_length(rows, y)
         rows, settings = rows.assign(**{target: y}), self.get_params(deep=False) | {"target": target}
+        if sample_weight is not None:
+            weights = validation.check_array(sample_weight, ensure_2d=False, dtype=float, input_name="sample_weight")
+            if settings["weight_col"] or weights.shape != y.shape:
+                raise CQRError(f"Give one sample_weight for each of the {len(y):,} rows, and no weight_col.")
+            if not weights.any():
+                raise CQRError("Every sample_weight is zero. Give some rows a weight.")
+            rows, settings = rows.assign(**{_WEIGHT: weights}), settings | {"weight_col": _WEIGHT}
         with stages_hidden():
             try:
                 self._scoring = self.model_ = CQR(**settings).fit(rows)
@@ -135,6 +144,7 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
 def _centre_alone(rows: pd.DataFrame, settings: dict[str, Any]) -> Any:
     """Fit on all the rows, with an interval that is never shown."""
     plain = {"alpha": 0.5, "tails": "symmetric", "calibrate_by": None, "split_by": None, "time_col": None}
+    plain |= {"cross_folds": None}
     try:
         return Unguarded(**settings | plain).fit(rows, calibration=rows)
     except TooFewRows:

@@ -8,9 +8,10 @@ from typing import Any
 
 import pandas as pd
 
+from cqr_spark.base import Model
 from cqr_spark.conformal.ranks import level_label
 from cqr_spark.errors import CQRError
-from cqr_spark.model import CQRModel, Model
+from cqr_spark.model import CQRModel
 from cqr_spark.results import Evaluation
 
 try:
@@ -21,6 +22,7 @@ except ImportError:
     raise CQRError("Logging to MLflow needs the `mlflow` extra: install cqr-spark[mlflow].") from None
 
 _METRICS = ["coverage", "miss_below", "miss_above", "mean_width", "median_width", "interval_score"]
+_METRICS += ["crps", "mae", "rmse", "bias"]
 
 
 def log_model(model: Model, name: str = "model") -> str:
@@ -51,7 +53,12 @@ def log_model(model: Model, name: str = "model") -> str:
         named = {"name" if int(mlflow.__version__.split(".")[0]) >= 3 else "artifact_path": name}
         what = {"loader_module": __name__, "data_path": str(Path(folder, "cqr_model"))}
         needs = [f"cqr-spark=={version('cqr-spark')}"]
+        needs += [f"{one}=={version(one)}" for one in ("skops", "scikit-learn") if _holds_an_estimator(model)]
         return mlflow.pyfunc.log_model(**named, **what, signature=_signature(model), pip_requirements=needs).model_uri
+
+
+def _holds_an_estimator(model: Model) -> bool:
+    return any(hasattr(getattr(band, "source", None), "estimator") for band in model.state.scorer.quantiles.bands)
 
 
 def _signature(model: Model) -> ModelSignature:
@@ -79,7 +86,7 @@ def log_evaluation(evaluation: Evaluation) -> None:
     for row in evaluation.overall.to_dict("records"):
         target = "".join(c if c.isalnum() or c in "_- " else "_" for c in row["target"])
         start = f"{target}_{level_label(row['alpha'])}_" if several else ""
-        mlflow.log_metrics({start + name: row[name] for name in _METRICS})
+        mlflow.log_metrics({start + name: row[name] for name in _METRICS if pd.notna(row[name])})
     with tempfile.TemporaryDirectory() as folder:
         evaluation.save(folder)
         mlflow.log_artifacts(folder)

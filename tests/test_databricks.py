@@ -47,6 +47,7 @@ def test_each_target_is_a_valid_job_whose_tasks_get_the_wheel(target):
         )
 
 
+@pytest.mark.slow
 def test_the_tasks_run_as_a_wheel_task_calls_them(spark, tmp_path, monkeypatch):
     def run(task):
         wheel = task.python_wheel_task

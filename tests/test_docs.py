@@ -19,7 +19,14 @@ EXAMPLES = {page.name: re.findall(r"```(python|sh)\n(.*?)```", page.read_text(),
 
 
 @pytest.mark.filterwarnings("ignore:Variable names are not unique")
-@pytest.mark.parametrize("page", [name for name, found in EXAMPLES.items() if found and name != "deployment.md"])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(name, marks=[] if name == "README.md" else [pytest.mark.slow])
+        for name, found in EXAMPLES.items()
+        if found and name != "deployment.md"
+    ],
+)
 def test_examples_run(spark, tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "conf", "conf")

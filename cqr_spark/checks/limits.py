@@ -7,6 +7,8 @@ LIMITS = {
     "groups": (100_000, "Use coarser columns."),
     "targets": (2_000, "Fit several models."),
     "levels": (50, "Give fewer alphas."),
+    "quantiles and probabilities": (1_000, "Ask for fewer."),
+    "attributed widths (targets × levels)": (50, "Choose one with `target` or `alpha`."),
     "thresholds (groups × targets × levels)": (5_000_000, "Use fewer groups, or fit several models."),
     "steps in a series": (50_000_000, "Look for a stray time, or set a coarser frequency."),
     "windows": (10_000, "Choose a wider window."),

@@ -1,11 +1,14 @@
 """The base of every group of settings: unknown names and bad values become one readable error."""
 
+import re
 from collections.abc import Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from cqr_spark.errors import CQRError, listing, suggestion
+
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 
 
 def as_list(value: Any) -> Any:

@@ -87,7 +87,7 @@ def _read_config(path: str, job: str) -> dict[str, Any]:
         if key not in known:
             raise CQRError(f"In {path}, there is no setting {key!r}. {suggestion(str(key), known)}")
     shared = {key: value for key, value in config.items() if key in JOBS[job].model_fields}
-    if job == "explain":  # A model's list of targets or levels does not choose one to explain.
+    if job in ("explain", "attribute"):  # A model's list of targets or levels does not choose one to explain.
         shared = {
             key: value for key, value in shared.items() if key not in ("target", "alpha") or not isinstance(value, list)
         }

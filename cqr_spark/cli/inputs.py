@@ -1,6 +1,6 @@
 """Opening what a job reads: its model, and its tables or single-cell files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
@@ -65,12 +65,14 @@ def wanted_to_fit(job: options.Fit) -> Wanted:
         "none": [*job.exclude, "_row"],
         "text": [*job.categorical, *job.split_by],
         "group": [name for name in job.calibrate_by if name not in job.categorical + job.split_by],
-        "number": [*job.targets, *given],
+        "number": [*job.targets, *given, job.weight_col],
     }
-    return wanted_by(roles, "any" if job.features is None and not given else None)
+    reads_others = job.features is None and (job.quantile_model.trains or not given)
+    return wanted_by(roles, "any" if reads_others else None)
 
 
-def wanted_to_use(model: Any, labelled: bool, time_col: str | None = None) -> Wanted:
+def wanted_to_use(model: Any, labelled: bool, time_col: str | None = None, numbers: Iterable[str] = ()) -> Wanted:
     kinds = ("any", "text", "time", "number")
     roles = {kind: [column.name for column in model.columns if column.kind == kind] for kind in kinds}
-    return wanted_by(roles | {"any": [time_col, *roles["any"]], "number": roles["number"] + model.targets * labelled})
+    labels = [*model.targets, model.settings.get("weight_col")] if labelled else []
+    return wanted_by(roles | {"any": [time_col, *roles["any"]], "number": [*roles["number"], *labels, *numbers]})

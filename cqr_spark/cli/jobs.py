@@ -7,6 +7,7 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
+from cqr_spark.base import Model, load
 from cqr_spark.cli import options
 from cqr_spark.cli.inputs import (
     Reader,
@@ -20,10 +21,10 @@ from cqr_spark.doubt.caveats import CAVEAT, causes_in_words
 from cqr_spark.engines.spark.caveat_counts import CaveatCounts
 from cqr_spark.errors import CQRError, GateFailed, listing
 from cqr_spark.estimator import CQR
+from cqr_spark.fitting.own_models import SEEN_BEFORE
 from cqr_spark.forecasting.settings import ForecastSettings
-from cqr_spark.model import Model, load
 from cqr_spark.results import coverage_limits
-from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
+from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings, Settings
 from cqr_spark.singlecell.settings import CellSettings
 from cqr_spark.tables.locations import format_of
 from cqr_spark.tables.writing import check_output, output_format, write_table
@@ -49,16 +50,23 @@ def fit(spark: SparkSession, job: options.Fit) -> str:
 
 
 def predict(spark: SparkSession, job: options.Predict) -> str:
-    return _score(spark, job, "transform", {})
+    return _score(spark, job, "transform", part_of(job, OutputSettings))
+
+
+def attribute(spark: SparkSession, job: options.Attribute) -> str:
+    if format_of(job.output) == "h5ad":
+        raise CQRError("attribute writes a table, and not an .h5ad file. Give a Parquet or CSV output.")
+    return _score(spark, job, "attribute", {"alpha": job.alpha, "target": job.target})
 
 
 def explain(spark: SparkSession, job: options.Explain) -> str:
     return _score(spark, job, "explain", {"trace": job.trace, "alpha": job.alpha, "target": job.target})
 
 
-def _score(spark: SparkSession, job: options.Predict, method: str, settings: dict[str, Any]) -> str:
+def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict[str, Any]) -> str:
     model, read = _load(spark, job)
-    wanted, kind = wanted_to_use(model, labelled=False), format_of(job.output)
+    limits = [one for one in settings.get("above", []) if isinstance(one, str)]
+    wanted, kind = wanted_to_use(model, labelled=False, numbers=limits), format_of(job.output)
     annotate = getattr(model, "annotate", None) if kind == "h5ad" else None
     caveats = CaveatCounts(job.prefix + CAVEAT, job.max_caveats) if model.state.scorer.gives_caveats else None
     if caveats is None and job.max_caveats is not None:
@@ -179,6 +187,8 @@ def _describe(model: Model, location: str) -> str:
     levels = ", ".join(f"{100 * (1 - alpha):.4g}%" for alpha in model.alphas)
     trained = f"trained on {rows['training_rows']:,} rows, " if "training_rows" in rows else ""
     calibrated = f"calibrated on {rows['calibration_rows']:,}"
+    if effective := rows.get("effective_calibration_rows"):
+        calibrated += f", which with their weights count as {effective:,}"
     lines = [f"{levels} intervals for {listing(model.targets)}: {trained}{calibrated}; {found}."]
     for key in ("unlabelled_rows", "unlabelled_calibration_rows"):
         lines += [
@@ -188,6 +198,7 @@ def _describe(model: Model, location: str) -> str:
         lines.append(f"Left {count:,} rows out of calibration, since they also trained the model.")
     if left_out := rows.get("columns_left_out"):
         lines.append(f"Not features: {listing(left_out)}.")
+    lines += [SEEN_BEFORE.format(name) for name in rows.get("predictions_look_trained", [])]
     for name in rows.get("consider_split_by", []):
         lines.append(f"If new rows will come from new values of {name!r}, fit again with split_by={name!r}.")
     return "\n".join([*lines, f"Saved the model to {location}."])

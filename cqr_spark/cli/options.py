@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from cqr_spark.checks.validation import Checked, Names
 from cqr_spark.forecasting.settings import ForecastSettings
-from cqr_spark.settings import DriftSettings, RecalibrationSettings, Settings
+from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings, Settings
 from cqr_spark.singlecell.settings import CellInput, CellSettings
 from cqr_spark.tables.settings import CsvSettings
 
@@ -51,16 +51,25 @@ class Fit(Tracks, CellSettings, Reads, Settings):
     calibration: str | None = Field(None, description="A table to calibrate on, in place of a split of the input.")
 
 
-class Predict(UsesModel, WritesTable):
-    """Add prediction, lower, upper and caveat to every row."""
-
+class Scores(UsesModel, WritesTable):
     prefix: str = Field("", description="Put before the name of each new column.")
     max_caveats: float | None = Field(
         None, ge=0, le=1, description="Fail, and write nothing, if more than this share of the rows have a caveat."
     )
 
 
-class Explain(Predict):
+class Predict(OutputSettings, Scores):
+    """Add prediction, lower, upper and caveat to every row; and any quantiles, probabilities and mean."""
+
+
+class Attribute(Scores):
+    """Predict, and give each width as a base plus a part for each feature."""
+
+    target: str | None = Field(None, description="One target to attribute. By default, all.")
+    alpha: float | None = Field(None, description="One level to attribute. By default, all.")
+
+
+class Explain(Scores):
     """Predict, and say how much of each width is reducible."""
 
     trace: bool = Field(False, description="Add the whole path, and each cluster's contribution.")
@@ -114,5 +123,6 @@ class Demo(Job):
 
 
 JOBS: dict[str, type[Job]] = {
-    job.__name__.lower(): job for job in (Demo, Fit, Predict, Explain, Evaluate, Recalibrate, Monitor, Forecast)
+    job.__name__.lower(): job
+    for job in (Demo, Fit, Predict, Attribute, Explain, Evaluate, Recalibrate, Monitor, Forecast)
 }

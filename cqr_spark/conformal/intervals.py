@@ -51,7 +51,13 @@ class Rule:
     integer: np.ndarray
     min_width: np.ndarray
     centre: str = "given"
-    """Where the centre comes from: `trained`, `given`, or `format 1`, whose models move it into their interval."""
+    """Where the centre comes from: `trained`; `given`; `around`, a user's prediction, or `biased`, one that is too far
+    off for intervals to hold it; or `format 1`, whose models move it into their interval."""
+
+    @property
+    def keeps_centre(self) -> bool:
+        """Whether `prediction` is a user's own, which nothing may change."""
+        return self.centre in ("around", "biased")
 
     @property
     def sides(self) -> list[str]:
@@ -69,7 +75,8 @@ class Rule:
     @cached_property
     def centred_levels(self) -> np.ndarray:
         """The levels whose intervals always hold the prediction. Elsewhere that would cost much width."""
-        return np.flatnonzero((self.shares <= 0.25) & (self.centre == "trained" and self.tails == "symmetric"))
+        centred = self.centre in ("trained", "around") and self.tails == "symmetric"
+        return np.flatnonzero((self.shares <= 0.25) & centred)
 
     @cached_property
     def reversed_levels(self) -> np.ndarray:
@@ -133,7 +140,7 @@ class Rule:
         if self.centre == "format 1":
             narrowest = np.argmax(self.alphas)
             return np.clip(centre, lower[:, :, narrowest], upper[:, :, narrowest])
-        rounded = self.centre == "trained" and self.integer.any()
+        rounded = self.centre in ("trained", "around") and self.integer.any()
         return self.limited(centre[:, :, None].copy())[:, :, 0] if rounded else centre
 
     def width(self, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

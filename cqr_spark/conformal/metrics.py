@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+CRPS_LEVELS = (np.arange(100) + 0.5) / 100
+
 
 def interval_score(y: Any, lower: Any, upper: Any, alpha: Any, tails: str, ops: Any = np) -> Any:
     """Winkler's score: the width, plus each miss divided by the misses allowed on its side. Lower is better.
@@ -16,6 +18,14 @@ def interval_score(y: Any, lower: Any, upper: Any, alpha: Any, tails: str, ops: 
     if tails == "lower":
         return y - lower + below / alpha
     return upper - lower + 2 / alpha * (below + above)
+
+
+def crps(y: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
+    """The continuous ranked probability score: twice the mean pinball loss of ``quantiles[CRPS_LEVELS, row]``."""
+    total = np.zeros(len(y))
+    for level, own in zip(CRPS_LEVELS, quantiles):
+        total += (y - own) * (level - (y < own))
+    return 2 * total / len(CRPS_LEVELS)
 
 
 def wilson_interval(hits: np.ndarray, n: np.ndarray, z: float = 1.959963984540054) -> tuple[np.ndarray, np.ndarray]:

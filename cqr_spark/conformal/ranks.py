@@ -14,6 +14,14 @@ def conformal_rank(n: int, alpha: float | Fraction) -> int:
     return math.ceil((int(n) + 1) * (1 - exact(alpha)))
 
 
+def weighted_rank(total: int, effective_rows: int, alpha: float | Fraction) -> int:
+    """The cumulative weight, out of `total`, at which scores cover ``1 - alpha`` (Tibshirani and others, 2019).
+
+    The new row is given a typical weight, ``total / effective_rows``. With weights of 1 this is `conformal_rank`.
+    """
+    return math.ceil(int(total) * (1 + Fraction(1, int(effective_rows))) * (1 - exact(alpha)))
+
+
 def rows_needed(alpha: float | Fraction) -> int:
     """The fewest calibration rows for which `conformal_rank` exists."""
     return math.ceil(1 / exact(alpha)) - 1

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.conformal.intervals import SLOTS, Rule
-from cqr_spark.conformal.ranks import conformal_rank, rows_needed
+from cqr_spark.conformal.ranks import rows_needed, weighted_rank
 from cqr_spark.errors import TooFewRows
 
 CALIBRATED_ON = ["group", "small_groups", "widest"]
@@ -28,6 +28,8 @@ class Thresholds:
     """[group, target, level, (lower, upper)]."""
     baseline: np.ndarray
     """[target, level]: half the width of the fixed-width interval over all rows."""
+    weights: np.ndarray | None = None
+    """[group, target, (total weight, effective rows)], if rows have weights. Weights are whole numbers."""
 
     @property
     def common(self) -> int:
@@ -41,14 +43,24 @@ class Thresholds:
         sizes = np.bincount(self.pools(target, level), self.counts[:, target], len(self.counts))
         return sizes.astype(np.int64)
 
+    def weighed(self, target: int, level: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The total weight and the effective rows of each pool; or, without a level, of all rows as pool 0."""
+        pools = np.zeros(len(self.counts), np.int64) if level is None else self.pools(target, level)
+        return pooled(_weights(self.counts, self.weights)[:, target], pools)
+
+    def only(self, target: int) -> "Thresholds":
+        one, weights = [target], None if self.weights is None else self.weights[:, [target]]
+        own = self.counts[:, one], self.alphas[one], self.source[:, one], self.q[:, one], self.baseline[one]
+        return Thresholds(*own, weights)
+
     def ranks(self, rule: Rule, target: int, level: int) -> pd.DataFrame:
-        """``pool, n, k`` of the pools that are large enough for a threshold of their own."""
+        """``pool, n, k`` of the pools that are large enough for a threshold of their own. `n` and `k` are weights."""
         alpha = rule.side_alpha(self.alphas[target, level])
-        sizes = self.pool_sizes(target, level)
-        pools = np.flatnonzero(sizes >= max(rows_needed(alpha), 1))
-        distinct, which = np.unique(sizes[pools], return_inverse=True)
-        ranks = np.array([conformal_rank(n, alpha) for n in distinct], dtype=np.int64)
-        return pd.DataFrame({"pool": pools, "n": sizes[pools], "k": ranks[which]})
+        total, effective = self.weighed(target, level)
+        pools = np.flatnonzero(effective >= max(rows_needed(alpha), 1))
+        distinct, which = np.unique(np.array([total[pools], effective[pools]]), axis=1, return_inverse=True)
+        ranks = np.array([weighted_rank(n, rows, alpha) for n, rows in distinct.T], dtype=np.int64)
+        return pd.DataFrame({"pool": pools, "n": total[pools], "k": ranks[which.ravel()]})
 
     def with_pool_thresholds(self, q: np.ndarray) -> "Thresholds":
         """Give each group its pool's row of `q`. A common pool that is too small takes the widest there is."""
@@ -65,18 +77,38 @@ class Thresholds:
             for side in rule.sides:
                 part = {"target": targets[target], "alpha": rule.alphas[level], "side": side, "group": names[pools]}
                 part |= {"n": self.pool_sizes(target, level)[pools], "k": k.astype("Int64").array}
+                if self.weights is not None:
+                    part |= {"effective_n": self.weighed(target, level)[1][pools], "k": pd.NA}
                 parts.append(pd.DataFrame(part | {"q": self.q[pools, target, level, SLOTS[side].start]}))
         return pd.concat(parts, ignore_index=True)
 
 
-def plan_thresholds(rule: Rule, counts: np.ndarray, alphas: np.ndarray) -> Thresholds:
+def pooled(weights: np.ndarray, pools: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Add up ``weights[group, (total, effective rows)]`` by pool. Effective rows are Kish's (Σw)² / Σw²."""
+    total, effective = weights.T
+    sums, squares = (np.bincount(pools, own, len(pools)) for own in (total, total**2 / np.maximum(effective, 1)))
+    return sums.astype(np.int64), (sums**2 / np.maximum(squares, 1) * (1 + 1e-12) + 1e-3).astype(np.int64)
+
+
+def _weights(counts: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    return np.stack([counts, counts], axis=-1).astype(float) if weights is None else weights
+
+
+def plan_thresholds(rule: Rule, counts: np.ndarray, weights: np.ndarray | None, alphas: np.ndarray) -> Thresholds:
     """Decide the pools from the counts alone. Thresholds are NaN until the scores have been ranked."""
     needed = np.array([[rows_needed(rule.side_alpha(alpha)) for alpha in row] for row in alphas])
-    own = counts[:, :, None] >= needed
+    each, groups = _weights(counts, weights), np.arange(len(counts))
+    own = np.array([pooled(one, groups)[1] for one in each.swapaxes(0, 1)]).T[:, :, None] >= needed
     own[-1] = False
-    common_is_enough = np.where(own, 0, counts[:, :, None]).sum(axis=0) >= needed
-    source = np.where(own, 0, np.where(common_is_enough, 1, 2)).astype(np.int8)
-    return Thresholds(counts, alphas, source, rule.open_thresholds(own.shape, np.nan), np.full(alphas.shape, np.nan))
+    common = [pooled(each[:, t], own[:, t, level].astype(np.int64))[1][0] for t, level in np.ndindex(alphas.shape)]
+    source = np.where(own, 0, np.where(np.reshape(common, alphas.shape) >= needed, 1, 2)).astype(np.int8)
+    q, baseline = rule.open_thresholds(own.shape, np.nan), np.full(alphas.shape, np.nan)
+    if (weak := (source == 2).all(axis=0)).any():  # Only weights can bring this about, once the rows have been counted.
+        raise TooFewRows(
+            f"The weights are so uneven that no group has the {needed[weak].max():,} effective calibration rows that "
+            "alpha needs. Add rows, cap the largest weights, or use coarser groups."
+        )
+    return Thresholds(counts, alphas, source, q, baseline, weights)
 
 
 def require_rows(rule: Rule, targets: list[str], rows: np.ndarray, way_out: str = "Add rows or raise alpha.") -> None:

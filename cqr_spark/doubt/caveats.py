@@ -40,6 +40,11 @@ class Caveats:
         both = np.concatenate([np.empty(0, np.int64), *(rows << 32 | causes for rows, causes in pairs)])
         return cls(*np.divmod(np.unique(both), 2**32))
 
+    @property
+    def columns(self) -> np.ndarray:
+        """The place of each cause's column in the list of names."""
+        return self.causes // len(_KINDS)
+
     def in_words(self, rows: int, names: list[str]) -> np.ndarray:
         """Return None, or text such as `missing: area; out of range: day`, for each row."""
         words = np.empty(rows, object)

@@ -87,9 +87,19 @@ class Doubt:
         return Found(*map(np.concatenate, zip(*found)))
 
     def widened(
-        self, x: np.ndarray, found: Found, plain: Intervals, intervals_of: IntervalsOf, rule: Rule, trends: Trends
+        self,
+        x: np.ndarray,
+        found: Found,
+        plain: Intervals,
+        intervals_of: IntervalsOf,
+        rule: Rule,
+        trends: Trends,
+        followed: np.ndarray,
     ) -> Intervals:
-        """Return the intervals of rows that each have a value in `found`. `plain` holds their ordinary ones."""
+        """Return the intervals of rows that each have a value in `found`. `plain` holds their ordinary ones.
+
+        ``followed[row, target]`` is how far a user's own prediction has gone on past the edge by itself.
+        """
         is_lost = self._as_good_as_lost(x, found)
         lost = np.zeros((len(self.features), x.shape[1]), bool)
         lost[found.places[is_lost], found.rows[is_lost]] = True
@@ -100,7 +110,7 @@ class Doubt:
             return plain
 
         far = Found(*(part[~is_lost] for part in found))
-        self._along_trends(far, plain, rule, trends)
+        self._along_trends(far, plain, rule, trends, followed)
         suspicion = self._suspicion(far)
         lost[far.places[suspicion > 0], far.rows[suspicion > 0]] = True
         if len(rows := np.unique(far.rows[suspicion > 0])):
@@ -173,7 +183,7 @@ class Doubt:
         sway = np.sqrt(np.bincount(row, self.sway[place] ** 2, lost.shape[1]))
         return np.where(sway > MUCH, DRAWS, np.where(sway > SLIGHT, 3, 1))
 
-    def _along_trends(self, far: Found, intervals: Intervals, rule: Rule, trends: Trends) -> None:
+    def _along_trends(self, far: Found, intervals: Intervals, rule: Rule, trends: Trends, followed: np.ndarray) -> None:
         """Widen in place, by the error of each line that a row has gone out along."""
         value, which = np.nonzero(self.features[far.places, None] == trends.features)
         if not len(value):
@@ -190,6 +200,7 @@ class Doubt:
         np.add.at(variance, rows, np.minimum(error * weight[..., None], most) ** 2)
         if not trends.carried:
             np.add.at(shift, rows, np.maximum(moved * [-1, 1], 0))
+            shift = np.fmax(shift - np.maximum(followed[..., None] * [-1, 1], 0), 0)
         z, reach = np.array([max(NormalDist().inv_cdf(1 - share), 0) for share in rule.shares]), intervals.reach
         for own in calibrated_sides(rule):
             wider = np.sqrt(reach[own] ** 2 * (1 + strange[:, None, None]) + variance[..., [own]] * z**2) - np.abs(

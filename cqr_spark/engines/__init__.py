@@ -20,11 +20,13 @@ def open_table(data: Any, time_zone: str | None = None) -> Table:
     return PandasTable(data, time_zone or _usual_time_zone())
 
 
-def in_memory(table: Table) -> Table:
-    """Bring a small table that `map` or `only` made into this process, with its columns as they are."""
+def in_memory(table: Table, *added: str) -> Table:
+    """Bring a small table that `map` or `only` made into this process, with its columns and the `added` ones."""
     if isinstance(table, PandasTable):
         return table
-    return PandasTable(table.fetch([], **{name: table[name] for name in table.header.kinds})[1], table.time_zone)
+    return PandasTable(
+        table.fetch([], **{name: table[name] for name in [*table.header.kinds, *added]})[1], table.time_zone
+    )
 
 
 def is_spark(data: Any) -> bool:

@@ -35,6 +35,9 @@ class Ops(Protocol):
 
     def maximum(self, one: Value, other: Value) -> Value: ...
 
+    def ceiling(self, value: Value) -> Value:
+        """Round a number up to a whole one, which stays a float."""
+
     def finite(self, value: Value) -> Value:
         """Whether a number is neither missing nor infinite."""
 
@@ -84,7 +87,7 @@ class Table(Protocol):
         """Return a column that a verb has added."""
 
     def plus(self, **values: Value) -> Self:
-        """Add columns."""
+        """Add columns. Tasks can read those that hold floats, as `number` columns."""
 
     def only(self, values: dict[str, Value]) -> Self:
         """Make a table of these columns alone."""
@@ -127,10 +130,12 @@ class Table(Protocol):
         wanted: pd.DataFrame,
         members: pd.DataFrame | None = None,
         sample: "Sampled | None" = None,
+        weight: Value | None = None,
     ) -> np.ndarray:
         """For each row of `wanted` (``of, n, k``), find exactly the k-th smallest of the n that ``values[of]`` has.
 
         With `members` (``of, group, cell``), row `cell` of `wanted` is over those values of the column `group`.
+        With `weight`, which holds whole numbers, each row counts as that many.
         """
 
     def fetch(self, columns: Sequence[Column], **values: Value) -> tuple[Inputs, pd.DataFrame]:
@@ -141,6 +146,9 @@ class Table(Protocol):
 
     def first_by(self, order: Value, count: int, columns: Sequence[Column]) -> pd.DataFrame:
         """Return the first rows as a pandas frame that a model can score."""
+
+    def pandas_types(self, names: list[str]) -> pd.DataFrame:
+        """Return some columns, with no rows, in the types that pandas would hold them in."""
 
     def map(self, task: Task, **keep: Value) -> Self:
         """Run a task on each batch, and keep only its fields and `keep`."""
@@ -166,7 +174,10 @@ class Table(Protocol):
 
 @dataclass(frozen=True)
 class Sampled:
-    """A table whose rows each have a `draw` in [0, 1), and those of its rows whose draw is below `rate`."""
+    """A table whose rows each have a `draw` in [0, 1), and those of its rows whose draw is below `rate`.
+
+    Where rows count as several, by a weight, their draw is below `rate` times that weight.
+    """
 
     table: Table
     sample: Table

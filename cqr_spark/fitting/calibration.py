@@ -9,22 +9,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cqr_spark.conformal.distributions import Distribution
 from cqr_spark.conformal.intervals import SLOTS, Rule, tidy
-from cqr_spark.conformal.ranks import conformal_rank
+from cqr_spark.conformal.ranks import weighted_rank
 from cqr_spark.conformal.thresholds import Thresholds, plan_thresholds
 from cqr_spark.doubt.guesses import Guesses
+from cqr_spark.engines import in_memory
 from cqr_spark.engines.protocol import CHANGING_TABLE, Sampled, Table
 from cqr_spark.errors import CQRError
+from cqr_spark.fitting.background import learn_background
 from cqr_spark.fitting.calibration_rows import CalibrationRows, check_rows
+from cqr_spark.fitting.distributions import learn_distributions
 from cqr_spark.fitting.doubts import learn_doubt, with_trends
 from cqr_spark.fitting.labels import Census, Labels
+from cqr_spark.fitting.matching import learn_odds
 from cqr_spark.fitting.monitoring import cluster_sizes, miss_rates
 from cqr_spark.fitting.samples import DRAW, sample_rows, sampled
 from cqr_spark.fitting.score_counts import gather_counts, score_of
+from cqr_spark.fitting.weights import weighed
 from cqr_spark.localise.clusters import Clusters, learn_clusters
 from cqr_spark.localise.embedding import learn_embedding
+from cqr_spark.localise.grid import EXACT_ROWS
 from cqr_spark.localise.localisation import Localisation, matching_weights
 from cqr_spark.quantile_models.bands import complete
+from cqr_spark.scoring.counting import WEIGHT
 from cqr_spark.scoring.feature_bins import MOST_FEATURES, FeatureBins, learn_bins
 from cqr_spark.scoring.scorer import Quantiles, Scorer
 from cqr_spark.scoring.state import State, Taught
@@ -40,23 +48,22 @@ def calibrate(
     taught: Taught,
     s: Settings,
     alphas: Any = None,
-    match: Table | None = None,
     kept: Quantiles | None = None,
     earlier: np.ndarray | Guesses | None = None,
 ) -> State:
     """Find the thresholds, at ``alphas[target, level]`` if those differ from the rule's, and what to doubt.
 
-    With `match`, clusters are weighted to the shares that they have in that table. `kept` takes the place of
-    `quantiles` once they have been judged. `earlier` is as for `learn_doubt`.
+    `kept` takes the place of `quantiles` once they have been judged. `earlier` is as for `learn_doubt`.
     """
-    scorer, localisations = _thresholds(rows.table, quantiles, rows.census, s, alphas, match)
-    scorer, kept, bins = replace(scorer, gives_caveats=taught.guarded), kept or quantiles, None
+    scorer, localisations, distributions = _thresholds(rows, quantiles, s, alphas)
+    scorer, kept = replace(scorer, gives_caveats=taught.guarded), kept or quantiles
+    bins, background = None, None
     if sample := rows.sample:
         if not len(kept.trends) and kept.rule.centre != "trained":
             kept = with_trends(kept, sample.inputs, sample.x, sample.y, carried=False)
         scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
-        bins = _feature_bins(kept, sample.x)
-    return State(replace(scorer, quantiles=kept), localisations, taught, bins)
+        bins, background = _feature_bins(kept, sample.x), learn_background(replace(scorer, quantiles=kept), sample)
+    return State(replace(scorer, quantiles=kept), localisations, taught, bins, None, distributions, background)
 
 
 def _feature_bins(quantiles: Quantiles, x: np.ndarray) -> FeatureBins:
@@ -69,25 +76,19 @@ def _feature_bins(quantiles: Quantiles, x: np.ndarray) -> FeatureBins:
 
 
 def _thresholds(
-    table: Table, quantiles: Quantiles, census: Census, s: Settings, alphas: Any, match: Table | None
-) -> tuple[Scorer, list[Localisation]]:
+    rows: CalibrationRows, quantiles: Quantiles, s: Settings, alphas: Any
+) -> tuple[Scorer, list[Localisation], list[Distribution]]:
+    census, rule = rows.census, quantiles.rule
     log.info(f"Calibrating on {census.labelled:,} rows")
-    rule = quantiles.rule
     alphas = np.tile(rule.alphas, (len(quantiles.targets), 1)) if alphas is None else alphas
-    with _bands(table.where(Labels.of(quantiles).any(table)), quantiles, census, s) as (bands, clusters):
-        thresholds = _rank(bands, rule, plan_thresholds(rule, census.counts, alphas))
+    plan = plan_thresholds(rule, census.counts, census.weights, alphas)
+    with _bands(rows.table.where(Labels.of(quantiles).any(rows.table)), quantiles, census, s) as (bands, clusters):
+        thresholds = _rank(bands, rule, plan, rows.heaviest)
         scorer = Scorer(quantiles, census.groups, thresholds, isinstance(s.target, list), isinstance(s.alpha, list))
-        localisations = gather_counts(bands, scorer, clusters, s)
-        if match is None:
-            return scorer, localisations
-        wanted = cluster_sizes(match, scorer, clusters)
-        weights = [matching_weights(one.sizes, sizes) for one, sizes in zip(localisations, wanted)]
-        q = thresholds.q.copy()
-        for t, localisation in enumerate(localisations):
-            q[:, t] = replace(localisation, weights=weights[t]).weighted_thresholds(rule, alphas[t], q[:, t])
-        scorer = replace(scorer, thresholds=thresholds.with_pool_thresholds(q))
-        recounted = gather_counts(bands, scorer, clusters, s)
-        return scorer, [replace(one, weights=own) for one, own in zip(recounted, weights)]
+        # A table small enough to be kept whole in the model can as well be counted on the driver.
+        if census.counts.sum(axis=0).max() <= EXACT_ROWS:
+            bands = Sampled(here := in_memory(bands.table, DRAW), here, 1.0)
+        return scorer, gather_counts(bands, scorer, clusters, s), learn_distributions(bands, scorer, census.labelled)
 
 
 def recalibrate(
@@ -96,33 +97,54 @@ def recalibrate(
     """Calibrate the same bands on other rows. Also return counts of the rows that were used and left out."""
     quantiles, adaptive, alphas = state.scorer.quantiles, None, None
     rows = check_rows(table, quantiles, s, "table", state.taught.guarded, state.taught.rows)
+    labelled = rows.table.where(Labels.of(quantiles).any(rows.table))
+    odds = None if match is None else learn_odds(labelled, rows.census.labelled, match, quantiles, s.seed)
+    rows = weighed(rows, quantiles, s, odds)
     if how.adaptive:  # Gibbs and Candès (2021), with a window of rows for a step.
         wanted = np.tile(quantiles.rule.alphas, (len(quantiles.targets), 1))
         before = wanted if state.adaptive_alphas is None else state.adaptive_alphas
         adaptive = before + how.step_size * np.nan_to_num(wanted - miss_rates(rows.table, state.scorer))
         # The level may ask for more than any score can give. It then gets the largest.
-        least = np.ceil(1e6 * len(quantiles.rule.sides) / (rows.census.counts.sum(axis=0, keepdims=True).T + 1)) / 1e6
+        counted = rows.summary.get("effective_calibration_rows", rows.census.counts.sum(axis=0, keepdims=True).T)
+        least = np.ceil(1e6 * len(quantiles.rule.sides) / (counted + 1)) / 1e6
         alphas = np.clip(adaptive.round(6), least, 0.99)
     guesses = state.scorer.doubt.guesses if state.scorer.doubt else None
-    new = calibrate(rows, quantiles, state.taught, s, alphas, match, earlier=guesses)
-    return replace(new, adaptive_alphas=adaptive), rows.summary
+    new = calibrate(rows, quantiles, state.taught, s, alphas, earlier=guesses)
+    return replace(new if match is None else _expecting(new, match, s), adaptive_alphas=adaptive), rows.summary
+
+
+def _expecting(state: State, match: Table, s: Settings) -> State:
+    """Make `monitor` compare new rows with those that were matched."""
+    quantiles, wanted = state.scorer.quantiles, cluster_sizes(match, state.scorer, state.clusters)
+    localisations = [
+        replace(one, weights=matching_weights(one.sizes, sizes)) for one, sizes in zip(state.localisations, wanted)
+    ]
+    if state.bins is None:
+        return replace(state, localisations=localisations)
+    sample = sample_rows(match, int(wanted[0].sum()), quantiles.required, quantiles.encoder.width, s.seed)
+    x = quantiles.encoder.encode(sample.inputs, len(sample.copies))[:, sample.as_often(s.seed)]
+    return replace(state, localisations=localisations, bins=_feature_bins(quantiles, x))
 
 
 @contextmanager
 def _bands(table: Table, quantiles: Quantiles, census: Census, s: Settings) -> Iterator[tuple[Sampled, list[Clusters]]]:
     """Yield the narrow table of labels and bands, which is computed once; and the clusters."""
     n, ops = census.labelled, table.ops
+    weight = {} if census.weights is None else {WEIGHT: table[WEIGHT]}
     if quantiles.encoder.width or len(census.groups) or not all(band.given for band in quantiles.bands):
         clusters = _learn_clusters(table, n, quantiles, s)
         y = _labels(table, quantiles)
-        with table.map(Place(quantiles, census.groups, clusters), **y).kept() as rows:
+        with table.map(Place(quantiles, census.groups, clusters), **y, **weight).kept() as rows:
             draw = rows.ops.uniform(s.seed, "scores", *(rows[name] for name in [*y, *band_names(0, 0)]))
             with sampled(rows, n, draw) as bands:
                 yield bands, clusters
         return
     # Bands that are only columns need no Python on Spark, and are cheaper to read again than to keep.
-    read = {table.header.find(column.name): table.read(column) for column in quantiles.required + quantiles.labels}
-    rows = table.only(read)
+    read = {
+        table.header.find(column.name): table.read(column)
+        for column in quantiles.required + quantiles.labels + quantiles.weights
+    }
+    rows = table.only(read | weight)
     with sampled(rows, n, ops.uniform(s.seed, "scores", *(rows[name] for name in read))) as given:
         clusters = _learn_clusters(given.sample, round(n * given.rate), quantiles, s)
         yield Sampled(_given_bands(given.table, quantiles), _given_bands(given.sample, quantiles), given.rate), clusters
@@ -152,6 +174,7 @@ def _learn_clusters(table: Table, rows: int, quantiles: Quantiles, s: Settings) 
 def _given_bands(table: Table, quantiles: Quantiles) -> Table:
     """Make the columns that `Place` gives, but for the clusters."""
     rule, columns = quantiles.rule, _labels(table, quantiles) | {"group": table.ops.constant(0), DRAW: table[DRAW]}
+    columns |= {WEIGHT: table[WEIGHT]} if WEIGHT in table.header else {}
     for t, band in enumerate(quantiles.bands):
         lo, centre, hi = complete(*(part and table.read(part) for part in band.given))
         parts = tidy(lo, centre, hi, float(rule.floor[t]), float(rule.ceiling[t]), table.ops)
@@ -160,7 +183,7 @@ def _given_bands(table: Table, quantiles: Quantiles) -> Table:
     return table.only(columns)
 
 
-def _rank(bands: Sampled, rule: Rule, plan: Thresholds) -> Thresholds:
+def _rank(bands: Sampled, rule: Rule, plan: Thresholds, heaviest: int | None) -> Thresholds:
     """Rank the scores of every target, level, side and group, and those of the fixed-width baseline, all at once."""
     keys = [(t, level, side) for t, level in np.ndindex(plan.alphas.shape) for side in [*rule.sides, None]]
     fixed_width, baseline_side = (
@@ -171,8 +194,8 @@ def _rank(bands: Sampled, rule: Rule, plan: Thresholds) -> Thresholds:
     for number, (t, level, side) in enumerate(keys):
         scores.append(score_of(bands.table, rule if side else fixed_width, t, level, side or baseline_side))
         if side is None:
-            n = plan.counts[:, t].sum()
-            ranks = pd.DataFrame({"pool": [0], "n": [n], "k": [conformal_rank(n, rule.alphas[level])]})
+            n, effective = (own[0] for own in plan.weighed(t))
+            ranks = pd.DataFrame({"pool": [0], "n": [n], "k": [weighted_rank(n, effective, rule.alphas[level])]})
             cell = np.zeros(len(plan.counts), dtype=np.int64)
         else:
             ranks = plan.ranks(rule, t, level)
@@ -182,7 +205,11 @@ def _rank(bands: Sampled, rule: Rule, plan: Thresholds) -> Thresholds:
         cells.append(ranks.assign(of=number))
         first += len(ranks)
     wanted = pd.concat(cells, ignore_index=True)
-    found = bands.table.order_statistics(scores, wanted, pd.concat(members) if plan.common else None, bands)
+    weight = None
+    if heaviest:
+        table, sample, rate = bands.table, bands.sample, bands.rate / heaviest
+        bands, weight = Sampled(table, sample.where(sample[DRAW] < rate * sample[WEIGHT]), rate), table[WEIGHT]
+    found = bands.table.order_statistics(scores, wanted, pd.concat(members) if plan.common else None, bands, weight)
 
     q, baseline = plan.q.copy(), plan.baseline.copy()
     for (t, level, side), ranks, values in zip(keys, cells, np.split(found, np.cumsum([len(c) for c in cells]))):

@@ -29,6 +29,8 @@ class CalibrationRows:
     sample: LabelledSample | None
     """None for a model that has no features, or gives no caveats."""
     summary: dict[str, Any]
+    heaviest: int | None = None
+    """The largest weight, if the table has a column of them."""
 
 
 def check_rows(
@@ -36,8 +38,9 @@ def check_rows(
 ) -> CalibrationRows:
     """`what` names a table that the user gave, whose rows all calibrate. It is None for one side of a split."""
     for column in quantiles.required:
-        table.header.bind(column, "feature" if quantiles.rule.centre == "trained" else "column")
+        table.read(column, "feature" if quantiles.rule.centre == "trained" else "column")
     labels, rule = Labels.of(quantiles), quantiles.rule
+    labels.check_weights(table)
     census, summary = take_census(table, labels, s.calibrate_by, rule), dict[str, Any]()
     if what is None:
         way_out = "Add rows, or raise alpha or calibration_fraction."

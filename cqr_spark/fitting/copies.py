@@ -100,9 +100,9 @@ def with_origins(
     is_common = ops.present(ops.constant(1.0) if common is None else rows[_IS_COMMON])
     origin = [rows[_FEATURES], ops.when(is_common, ops.uniform(0, "label", rows[_LABEL]))]
     if len(usual):  # Rows that are equal by chance are numbered. On Spark that costs a shuffle.
-        content = [*rows.content(features), *labels.values(rows)]
-        number = rows.copy_numbers(ops.digest(rows[_FEATURES], rows[_LABEL]), content)
-        origin.append(ops.when(is_common & ops.present(rows[_IS_USUAL]), number * 1.0))
+        content, weights = [*rows.content(features), *labels.values(rows)], labels.weights(rows)
+        number = rows.copy_numbers(ops.digest(rows[_FEATURES], rows[_LABEL], *weights), content)
+        origin += [ops.when(is_common & ops.present(rows[_IS_USUAL]), one) for one in [number * 1.0, *weights]]
     return rows, origin
 
 

@@ -33,8 +33,10 @@ def with_trends(quantiles: Quantiles, inputs: Inputs, x: np.ndarray, y: np.ndarr
     numeric = [j for j in quantiles.ranked() if j not in encoder.categories and j not in encoder.calendar_rows]
     timed = [j for j in encoder.timed if j in numeric or j == encoder.time_row]
 
+    held = flat.held(x, inputs)
+
     def centre_of(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return flat.band_with(x, inputs, rows)[:, :, 0, 1]
+        return flat.band_with(x, held, rows)[:, :, 0, 1]
 
     return replace(quantiles, trends=learn_trends(centre_of, x, y, np.array(numeric), timed, carried))
 
@@ -57,7 +59,7 @@ def learn_doubt(
     keep = isinstance(earlier, Guesses) and len(y) < _GUESS_ROWS
     if not len(features := earlier.features if isinstance(earlier, Guesses) else features):
         return None
-    intervals_of = scorer.intervals_of(sample.inputs, scorer.groups.numbers(sample.inputs, len(y)), np.arange(len(y)))
+    intervals_of = scorer.intervals_of(quantiles.held(x, sample.inputs), scorer.groups.numbers(sample.inputs, len(y)))
     plain = intervals_of(x, np.arange(len(y)))
     errors, beyond = np.abs(y - plain.centre), (y[..., None] - plain.bounds) * OUTWARD > 0
     missed = beyond[..., np.argmin(rule.alphas)].any(axis=0).sum(axis=1) / np.isfinite(y).sum(axis=1)

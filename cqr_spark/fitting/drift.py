@@ -99,16 +99,18 @@ def _coverage(misses: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
     thresholds, alphas = scorer.thresholds, np.array(scorer.quantiles.rule.alphas)
     parts = []
     for (t, level), own in misses.groupby(["target", "level"]):
-        whole = own.groupby("window", as_index=False)[["n", "missed"]].sum()
-        slices = [whole.assign(rows=thresholds.counts[:, t].sum())]
+        whole = own.groupby("window", as_index=False)[["n", "missed", "squares"]].sum()
+        slices = [whole.assign(rows=thresholds.weighed(t)[1][0])]
         if len(scorer.groups):
-            rows = thresholds.pool_sizes(t, level)[thresholds.pools(t, level)[own["group"]]]
+            rows = thresholds.weighed(t, level)[1][thresholds.pools(t, level)[own["group"]]]
             names = np.array([*scorer.groups.names, "(unseen)"], dtype=object)[own["group"]]
             slices.append(own.assign(rows=np.maximum(rows, 1 / alphas[level]), group=names))
         for one in slices:
             places = one["rows"].to_numpy() + 1
-            tested = _excess("coverage", one, "missed", alphas[level] * places, places)
-            tested = tested.assign(observed=1 - tested["observed"], expected=1 - alphas[level])
+            share, n = one["missed"] / one["n"], (one["n"] ** 2 / one["squares"]).round().astype(np.int64)
+            effective = one.assign(n=n, missed=(share * n).round().astype(np.int64))
+            tested = _excess("coverage", effective, "missed", alphas[level] * places, places)
+            tested = tested.assign(observed=1 - share, expected=1 - alphas[level])
             parts.append(tested.assign(target=scorer.quantiles.targets[t], alpha=alphas[level]))
     return pd.concat(parts)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.checks.limits import check_limit
+from cqr_spark.conformal.distributions import Distribution
 from cqr_spark.conformal.metrics import wilson_interval
 from cqr_spark.doubt.caveats import CAVEAT, NO_CAVEAT
 from cqr_spark.engines import in_memory
@@ -24,7 +25,9 @@ _ON_THE_DRIVER = 200_000
 _SAMPLE_ROWS, _SAMPLE_VALUES = 3_000, 3_000_000
 
 
-def evaluate(table: Table, scorer: Scorer, by: list[str]) -> tuple[pd.DataFrame, dict[str, int]]:
+def evaluate(
+    table: Table, scorer: Scorer, distributions: list[Distribution] | None, by: list[str]
+) -> tuple[pd.DataFrame, dict[str, int]]:
     """Return a row of metrics for each target, level, slice and method; and the rows that lack each target."""
     labels, by = Labels.of(scorer.quantiles), [name for name in by if name != CAVEAT or name in table.header]
     asked = [table.read(Column(name, "text"), "column to slice by") for name in by]
@@ -50,20 +53,25 @@ def evaluate(table: Table, scorer: Scorer, by: list[str]) -> tuple[pd.DataFrame,
         names[f"by{i}"] = f"{name} (column)" if name in names.values() else name
 
     log.info(f"Evaluating on {rows:,} rows")
-    results = table.map(Assess(scorer), **keep)
+    results = table.map(Assess(scorer, distributions), **keep)
     is_small = rows * scorer.thresholds.alphas.size <= _ON_THE_DRIVER
     with nullcontext(in_memory(results)) if is_small else results.kept() as results:
         sliced = ["overall", "zero", *(["group"] if len(scorer.groups) else []), *dict.fromkeys([*keep, *cut, CAVEAT])]
         edges = _decile_edges(results, list(cut))
         found = _aggregate(results.lookup("interval", edges), sliced, cut)
     found = _name_slices(found, scorer, edges.set_index("interval"), {n: kind for n, kind in cut.items() if n in keep})
-    return _tidy(found.assign(by=found["by"].map(names)), scorer), left_out
+    found = found.assign(by=found["by"].map(names), crps=found["crps"] if distributions else np.nan)
+    return _tidy(found, scorer), left_out
 
 
 def sample_for_report(table: Table, scorer: Scorer) -> pd.DataFrame:
     """Return a few thousand labelled rows, in the columns that the model reads."""
     quantiles = scorer.quantiles
-    columns = list({c.name: c for c in [*scorer.groups.columns, *quantiles.required, *quantiles.labels]}.values())
+    columns = list(
+        {
+            c.name: c for c in [*scorer.groups.columns, *quantiles.required, *quantiles.labels, *quantiles.weights]
+        }.values()
+    )
     rows = table.where(Labels.of(quantiles).any(table))
     most = min(_SAMPLE_ROWS, max(_SAMPLE_VALUES // max(quantiles.encoder.width, 1), 200))
     return rows.first_by(rows.ops.uniform(0, "report", *rows.content(columns)), most, columns)
@@ -96,13 +104,17 @@ def _aggregate(results: Table, sliced: list[str], cut: dict[str, str]) -> pd.Dat
             else results[name]
         )
 
+    weight, error = results["weight"], results["prediction"] - results["y"]
+    summed = {"weight": 1.0, "squares": weight, "crps": results["crps"], "bias": error}
+    summed |= {"mae": ops.maximum(error, -error), "mse": error * error}
     totals: dict[str, tuple[How, Value]] = {"n": ("rows", None)}
     totals |= {name: ("true", results[name]) for name in ("crossed", "collapsed")}
     for method in METHODS:
         miss, width, score = (results[f"{method}_{name}"] for name in ("miss", "width", "score"))
-        totals |= {f"{method}_below": ("true", miss < 0), f"{method}_above": ("true", miss > 0)}
-        totals |= {f"{method}_width": ("mean", width), f"{method}_median": ("median", width)}
-        totals |= {f"{method}_score": ("mean", score)}
+        summed |= {f"{method}_below": ops.count([miss < 0]), f"{method}_above": ops.count([miss > 0])}
+        summed |= {f"{method}_width": width, f"{method}_score": score}
+        totals[f"{method}_median"] = "median", width
+    totals |= {name: ("sum", value * weight) for name, value in summed.items()}
     found = results.totals(totals, {"interval": results["interval"]}, slices=list(map(slice_of, sliced)))
     return found.assign(by=np.array(sliced, dtype=object)[found["slice"]])
 
@@ -128,17 +140,23 @@ def _range(edges: pd.Series, decile: int, kind: str) -> str:
 
 
 def _tidy(found: pd.DataFrame, scorer: Scorer) -> pd.DataFrame:
-    alphas, n = np.array(scorer.quantiles.rule.alphas), found["n"]
+    alphas, weight = np.array(scorer.quantiles.rule.alphas), found["weight"]
+    effective = weight**2 / found["squares"]
     target, level = np.divmod(found["interval"], len(alphas))
     shared = {"target": np.array(scorer.quantiles.targets, dtype=object)[target], "alpha": alphas[level]}
     parts = []
     for method in METHODS:
         below, above = found[f"{method}_below"], found[f"{method}_above"]
-        low, high = wilson_interval(n - below - above, n.astype(float))
-        own = {"method": method, "by": found["by"], "value": found["value"], "n": n}
-        own |= {"coverage": (n - below - above) / n, "coverage_low": low, "coverage_high": high}
-        own |= {"miss_below": below / n, "miss_above": above / n, "mean_width": found[f"{method}_width"]}
-        own |= {"median_width": found[f"{method}_median"], "interval_score": found[f"{method}_score"]}
+        coverage = ((weight - below - above) / weight).clip(0, 1)
+        low, high = wilson_interval(coverage * effective, effective)
+        own = {"method": method, "by": found["by"], "value": found["value"], "n": found["n"]}
+        own |= {"effective_n": effective} if scorer.quantiles.weight else {}
+        own |= {"coverage": coverage, "coverage_low": low, "coverage_high": high}
+        own |= {"miss_below": below / weight, "miss_above": above / weight}
+        own |= {"mean_width": found[f"{method}_width"] / weight, "median_width": found[f"{method}_median"]}
+        own |= {"interval_score": found[f"{method}_score"] / weight}
+        own |= {"crps": found["crps"] / weight if method == "cqr" else np.nan, "mae": found["mae"] / weight}
+        own |= {"rmse": np.sqrt(found["mse"] / weight), "bias": found["bias"] / weight}
         own |= {
             "crossed": found["crossed"] * (method != "fixed_width"),
             "collapsed": found["collapsed"] * (method == "cqr"),

@@ -1,7 +1,7 @@
 """Which rows of a table can be learnt from, and how many of them each group has."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from operator import and_
 
@@ -26,18 +26,35 @@ class Labels:
     targets: list[str]
     given: list[list[Column]]
     """For each target, the columns that its band is read from, if any."""
+    weight: Column | None = None
 
     @classmethod
     def of(cls, quantiles: Quantiles) -> "Labels":
-        return cls(quantiles.targets, [band.columns for band in quantiles.bands] or [[] for _ in quantiles.targets])
+        return cls(quantiles.targets, [band.columns for band in quantiles.bands], quantiles.weight)
 
     def values(self, table: Table) -> list[Value]:
-        """Return each target. It is missing where it, or its band, is null, NaN or infinite."""
-        values = []
+        """Return each target. It is missing where it, or its band, is null, NaN or infinite, or the weight is 0."""
+        values, counts = [], [weight > 0 for weight in self.weights(table)]
         for target, given in zip(self.targets, self.given):
             needed = [table.read(Column(target, "number"), "target"), *(table.read(column) for column in given)]
-            values.append(table.ops.when(reduce(and_, map(table.ops.finite, needed)), needed[0]))
+            values.append(table.ops.when(reduce(and_, [*map(table.ops.finite, needed), *counts]), needed[0]))
         return values
+
+    def weights(self, table: Table) -> list[Value]:
+        """Return the column of weights, if there is one."""
+        return [table.read(self.weight, "weight_col")] if self.weight else []
+
+    def check_weights(self, table: Table) -> None:
+        """Refuse a labelled row whose weight is missing, infinite or negative."""
+        for weight in self.weights(table):
+            labelled, known = replace(self, weight=None).any(table), table.ops.finite(weight)
+            faults = {"missing or infinite": labelled & ~known, "negative": labelled & known & (weight < 0)}
+            for fault, rows in table.totals({name: ("true", own) for name, own in faults.items()}).iloc[0].items():
+                if rows and self.weight:
+                    raise CQRError(
+                        f"The weight_col {self.weight.name!r} is {fault} in {rows:,} labelled rows. Give each a "
+                        "weight of 0 or more; a row of weight 0 is left out."
+                    )
 
     def any(self, table: Table, values: list[Value] | None = None) -> Value:
         """Return whether each row has a label for some target. `values` spares reading them again."""
@@ -49,10 +66,11 @@ class Labels:
             raise CQRError(f"The {table} has no rows. Check its path and any filter on it.")
         left_out = {target: int(rows - count) for target, count in zip(self.targets, usable) if count < rows}
         for target, count in left_out.items():
-            what = f"{target!r} or its precomputed band" if any(self.given) else repr(target)
+            what = f"{target!r} or what its band is read from" if any(self.given) else repr(target)
+            what += " is null, NaN or infinite" + (", or the weight is 0" if self.weight else "")
             if count == rows:
-                raise CQRError(f"In every row of the {table}, {what} is null, NaN or infinite. Give labelled rows.")
-            log.warning(f"Left out {count:,} of {rows:,} rows of the {table}, where {what} is null, NaN or infinite.")
+                raise CQRError(f"In every row of the {table}, {what}. Give labelled rows.")
+            log.warning(f"Left out {count:,} of {rows:,} rows of the {table}, where {what}.")
         return left_out
 
 
@@ -66,6 +84,8 @@ class Census:
     groups: Groups
     counts: np.ndarray
     """[group, target], with a last row for the common pool."""
+    weights: np.ndarray | None
+    """As `Thresholds.weights`."""
 
     def report(self, labels: Labels, rule: Rule, table: str) -> dict[str, int]:
         """Do as `Labels.report`, and also refuse too few rows for the levels."""
@@ -74,13 +94,16 @@ class Census:
         return left_out
 
 
-def take_census(table: Table, labels: Labels, calibrate_by: list[str], rule: Rule) -> Census:
-    """Count the calibration rows, in one pass."""
+def take_census(table: Table, labels: Labels, calibrate_by: list[str], rule: Rule, weight: Value = None) -> Census:
+    """Count the calibration rows, in one pass. `weight` holds whole numbers."""
     by, values = [Column(name, "text") for name in calibrate_by], labels.values(table)
     keys = {f"g{i}": table.read(column, "calibrate_by column") for i, column in enumerate(by)}
     totals: dict[str, tuple[How, Value]] = {"rows": ("rows", None), "labelled": ("true", labels.any(table, values))}
     hows: list[How] = ["count", "min", "max"]
     totals |= {f"{how}_{t}": (how, value) for t, value in enumerate(values) for how in hows}
+    for t, value in enumerate(values if weight is not None else []):
+        own = table.ops.when(table.ops.present(value), weight)
+        totals |= {f"weight_{t}": ("sum", own), f"squares_{t}": ("sum", own * own)}
     most = min(LIMITS["groups"][0], LIMITS["thresholds (groups × targets × levels)"][0] // len(values))
     found = table.totals(totals, keys, most=most + 1)
     check_limit("groups", len(found), exact=False)
@@ -95,10 +118,19 @@ def take_census(table: Table, labels: Labels, calibrate_by: list[str], rule: Rul
     rows = int(found["rows"].sum())
     if by:
         found = found[found["labelled"] > 0].sort_values(list(keys))
-    counts = found[[f"count_{t}" for t in range(len(values))]].to_numpy(np.int64)
+
+    def by_group(name: str) -> np.ndarray:
+        own = np.nan_to_num(found[[f"{name}_{t}" for t in range(len(values))]].to_numpy(float))
+        return np.vstack([own, np.zeros((1, len(values)))]) if by else own
+
+    weights = None
+    if weight is not None:  # Rounded, since the order in which squares are added changes their last digits.
+        effective = by_group("weight") ** 2 / np.maximum(by_group("squares"), 1)
+        weights = np.stack([by_group("weight"), effective.round(4)], axis=-1)
     return Census(
         rows=rows,
         labelled=int(found["labelled"].sum()),
         groups=Groups.of(by, found.iloc[: len(found) if by else 0], [table.header.is_typed(column) for column in by]),
-        counts=np.vstack([counts, np.zeros((1, len(values)), np.int64)]) if by else counts,
+        counts=by_group("count").astype(np.int64),
+        weights=weights,
     )

@@ -42,7 +42,7 @@ def without_bias(first: Quantiles, final: Quantiles, time: int, sample: Labelled
     place, final_place = (list(own.trends.features).index(time) for own in (first, final))
     which = np.full(len(sample.y), place)
     distance = trends.beyond(which, sample.x[time], trends.edges)[1]
-    centre = first.band_with(sample.x, sample.inputs, np.arange(len(sample.y)))[:, :, 0, 1]
+    centre = first.rule.tidy(first.raw_band(sample.x, sample.inputs))[:, :, 0, 1]
     knots, lines = [], final.trends.lines.copy()
     for t, (errors, weight) in enumerate(zip((sample.y - centre).T, trends.weight(which, centre).T)):
         known = np.isfinite(errors)

@@ -9,6 +9,7 @@ from cqr_spark.checks.limits import LIMITS, check_limit
 from cqr_spark.doubt.caveats import cause_in_words
 from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
+from cqr_spark.fitting.weights import for_judging
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.schema.columns import Column
 from cqr_spark.scoring.counting import (
@@ -38,16 +39,18 @@ def count_windows(
     labelled = [t for t, target in enumerate(scorer.quantiles.targets) if target in table.header]
     log.info("Testing for drift")
     time, window = _windows(table, s)
+    scorer = for_judging(table, scorer, labelled) if labelled else scorer
     found = _count(table, CountWindows(scorer, clusters, labelled, time, window, bins))
     if found.empty:
         raise CQRError("The table has no rows. Check its path and any filter on it.")
     starts, numbers = np.unique(found["window"], return_inverse=True)
-    found = found.assign(window=numbers)
+    misses = found.assign(window=numbers).query("level >= 0").rename(columns={"place": "group"})
+    found = found.assign(window=numbers).query("level < 0").astype(dict.fromkeys(WINDOW_COUNTS, np.int64))
     causes = found[found["level"] == OF_CAVEATS].groupby("place")["n"].sum().sort_values(ascending=False, kind="stable")
     return WindowCounts(
         [_name(start, time.kind == "time") if time else "all" for start in starts],
         found[found["level"] == OF_CLUSTERS].rename(columns={"place": "cluster"}).reset_index(drop=True),
-        found[found["level"] >= 0].rename(columns={"place": "group"}).reset_index(drop=True),
+        misses.reset_index(drop=True),
         found[found["level"] == OF_BINS],
         {cause_in_words(cause, scorer.caveat_names): int(n) for cause, n in causes.items()},
     )
@@ -63,8 +66,6 @@ def miss_rates(table: Table, scorer: Scorer) -> np.ndarray:
 def cluster_sizes(table: Table, scorer: Scorer, clusters: list[Clusters]) -> list[np.ndarray]:
     """For each target, count the rows that are nearest to each cluster."""
     found = _count(table, CountWindows(scorer, clusters, [])).query(f"level == {OF_CLUSTERS}")
-    if found.empty:
-        raise CQRError("The table to match has no rows. Check its path and any filter on it.")
     return [np.bincount(own["place"], own["n"], len(clusters[t])) for t, own in found.groupby("target")]
 
 

@@ -25,6 +25,12 @@ class Sample:
     rate: float
     """The share of the table's different rows that it has."""
 
+    def as_often(self, seed: int) -> np.ndarray:
+        """Choose rows, in random order, each about as often as the table has it."""
+        ends = np.cumsum(self.copies)
+        count = int(min(ends[-1], max(len(ends), 2_000)))
+        return np.searchsorted(ends, (np.random.default_rng(seed).permutation(count) + 0.5) * ends[-1] / count)
+
 
 @dataclass(frozen=True)
 class LabelledSample:
@@ -58,12 +64,9 @@ def labelled_sample(table: Table, quantiles: Quantiles, census: Census, seed: in
     sample = sample_rows(
         table.where(Labels.of(quantiles).any(table)), census.labelled, columns, quantiles.encoder.width, seed
     )
-    ends = np.cumsum(sample.copies)
-    count = int(min(ends[-1], max(len(ends), 2_000)))
-    rows = np.searchsorted(ends, (np.random.default_rng(seed).permutation(count) + 0.5) * ends[-1] / count)
-    inputs = take(sample.inputs, rows)
+    inputs = take(sample.inputs, rows := sample.as_often(seed))
     y = np.array([inputs[label] for label in quantiles.labels]).T
-    return LabelledSample(inputs, quantiles.encoder.encode(inputs, count), np.where(np.isfinite(y), y, np.nan))
+    return LabelledSample(inputs, quantiles.encoder.encode(inputs, len(rows)), np.where(np.isfinite(y), y, np.nan))
 
 
 @contextmanager

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.conformal.intervals import SLOTS, Rule, conformity, edges
-from cqr_spark.engines import in_memory
 from cqr_spark.engines.protocol import CHANGING_TABLE, How, Sampled, Table, Value
 from cqr_spark.errors import CQRError
 from cqr_spark.fitting.samples import DRAW
 from cqr_spark.localise.clusters import Clusters
-from cqr_spark.localise.grid import EXACT_ROWS, Grid, Resolution, plan_resolution
+from cqr_spark.localise.grid import Grid, Resolution, plan_resolution
 from cqr_spark.localise.localisation import Localisation, fewest_neighbours
 from cqr_spark.scoring.counting import CountScores
 from cqr_spark.scoring.scorer import Scorer
@@ -18,7 +17,7 @@ from cqr_spark.settings import Settings
 
 _ENTRIES, _ENTRIES_EACH = 1_000_000, 100_000
 """The budget of a model's score counts, and the least that each target, level and side gets."""
-_TOTALS: dict[str, How] = {"count": "sum", "covered": "sum", "least": "min", "most": "max"}
+_TOTALS: dict[str, How] = {"count": "sum", "covered": "sum", "weight": "sum", "least": "min", "most": "max"}
 
 
 def score_of(bands: Table, rule: Rule, target: int, level: int, side: str) -> Value:
@@ -31,8 +30,7 @@ def score_of(bands: Table, rule: Rule, target: int, level: int, side: str) -> Va
 def gather_counts(bands: Sampled, scorer: Scorer, clusters: list[Clusters], s: Settings) -> list[Localisation]:
     """Count the scores of each target, level and side, by pool and by cluster."""
     rule, thresholds = scorer.quantiles.rule, scorer.thresholds
-    # A table small enough to be kept whole in the model can as well be counted on the driver, in one job.
-    table = in_memory(bands.table) if thresholds.counts.sum(axis=0).max() <= EXACT_ROWS else bands.table
+    table = bands.table
     keys = [(level, side) for level in range(len(rule.alphas)) for side in rule.sides]
     budget = max(_ENTRIES // (len(keys) * len(clusters)), _ENTRIES_EACH)
 
@@ -58,7 +56,9 @@ def gather_counts(bands: Sampled, scorer: Scorer, clusters: list[Clusters], s: S
             raise CQRError(CHANGING_TABLE)
 
         sizes = np.bincount(parts[0]["cluster"], parts[0]["count"], len(own)).astype(np.int64)
-        counts = iter(grid.score_counts(part, len(own)) for grid, part in zip(grids, parts))
+        counts = iter(
+            grid.score_counts(part, len(own), thresholds.weights is not None) for grid, part in zip(grids, parts)
+        )
         nested = [[next(counts) for _ in rule.sides] for _ in rule.alphas]
         localisations.append(Localisation(own, nested, np.ones(len(own)), sizes, s.min_neighbours, s.steps))
     return localisations

@@ -17,6 +17,8 @@ from cqr_spark.settings import Settings
 
 log = logging.getLogger("cqr_spark")
 _DRAW = "cqr_spark draw"
+UNIT = Column("cqr_spark unit", "number")
+"""With `cross_folds`, calibration rows have their `Split.unit` in this column."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +66,14 @@ def split_rows(
     """
     if s.split_by and s.time_col and calibration is None:
         raise CQRError("split_by and time_col each decide the split. Give one, or split yourself and pass calibration.")
+    if s.cross_folds and calibration is not None:
+        raise CQRError("cross_folds calibrates on the rows that train. Give one table, or leave cross_folds out.")
     n, latest_from = survey.labelled, None
     rows, origin = with_origins(rows, shared, labels, coarse, n, survey.repeats)
     rows = rows.plus(**{_DRAW: rows.ops.uniform(s.seed, "split", *origin)})
+
+    if s.cross_folds:
+        calibration = rows.plus(**{UNIT.name: _fold_unit(rows, s)})
 
     most = max(int(s.max_training_mb * 1e6 / survey.row_bytes), 1)
     if calibration is None and not s.split_by and not s.time_col:
@@ -88,11 +95,17 @@ def split_rows(
     if offered > most:
         log.warning(f"Training on a random {most:,} or so of {offered:,} rows: max_training_mb={s.max_training_mb:g}.")
 
-    own = [unit_of(training, s)] if s.split_by else [time_of(training, s.time_col)] if s.time_col else []
+    unit = _fold_unit(training, s)
+    own = [unit] if s.split_by or s.time_col else []
     others = training.content([column for column in features if column not in shared])
     order = training.ops.uniform(s.seed, "order", training[_DRAW], *labels.values(training), *others, *own)
-    unit = own[0] if own else training.ops.uniform(s.seed, "fold", training[_DRAW])
     return Split(training, calibration, order, unit, training[_DRAW], latest_from)
+
+
+def _fold_unit(table: Table, s: Settings) -> Value:
+    if s.split_by:
+        return unit_of(table, s)
+    return time_of(table, s.time_col) if s.time_col else table.ops.uniform(s.seed, "fold", table[_DRAW])
 
 
 def unit_of(table: Table, s: Settings) -> Value:

@@ -1,11 +1,12 @@
 """A whole fit: the quantile model gets its rows, and what it makes of them is calibrated."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from cqr_spark.conformal.intervals import Rule
 from cqr_spark.engines.protocol import Table
@@ -13,10 +14,15 @@ from cqr_spark.errors import CQRError
 from cqr_spark.fitting.calibration import calibrate
 from cqr_spark.fitting.calibration_rows import CalibrationRows, check_rows
 from cqr_spark.fitting.doubts import with_trends
+from cqr_spark.fitting.folds import fold_cuts, out_of_fold
 from cqr_spark.fitting.latest import without_bias
+from cqr_spark.fitting.own_models import is_biased, seen_before
 from cqr_spark.fitting.samples import Sample, sample_rows
-from cqr_spark.fitting.training_rows import TrainingRows, announce, gather_rows
+from cqr_spark.fitting.splits import UNIT
+from cqr_spark.fitting.training_rows import TrainingRows, announce, gather_rows, weight_column
+from cqr_spark.fitting.weights import weighed
 from cqr_spark.quantile_models.bands import Band
+from cqr_spark.quantile_models.choice import Source
 from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.schema.encoding import Encoder, learn_encoder
 from cqr_spark.scoring.scorer import Quantiles
@@ -46,68 +52,90 @@ def fit_model(s: Settings, table: Table, calibration: Table | None, guarded: boo
         return rows.trained
     announce(encoder, {})
     rule = _rule(s, [_GIVEN_MIN_WIDTH] * len(s.targets), "given")
-    quantiles = Quantiles(s.targets, rule, encoder, bands, table.time_zone)
-    checked = check_rows(table, quantiles, s, "table", guarded)
+    quantiles = Quantiles(s.targets, rule, encoder, bands, table.time_zone, weight=weight_column(s))
+    checked = weighed(check_rows(table, quantiles, s, "table", guarded), quantiles, s)
     return calibrate(checked, quantiles, Taught(guarded), s), checked.summary
+
+
+@dataclass(frozen=True)
+class _Untrained:
+    """What a band will read. That is enough to check the calibration rows."""
+
+    columns: list[Column]
+    reads: list[Column]
 
 
 class _Rows:
     """Implements `quantile_models.choice.FitRows`."""
 
     def __init__(self, s: Settings, table: Table, calibration: Table | None, guarded: bool) -> None:
-        self.settings, self.header = s, table.header
+        self.settings, self.header, self.time_zone = s, table.header, table.time_zone
         self._table, self._calibration, self._guarded = table, calibration, guarded
         self.trained: tuple[State, dict[str, Any]] | None = None
         """What `fit_model` returns, once `train` has been called."""
 
-    def train(self, fit_band: "FitBand") -> tuple[Encoder, list[Band]]:
+    def train(self, fit_band: "FitBand", sources: Sequence[Source] = ()) -> tuple[Encoder, list[Band]]:
         # LightGBM is slow to import, and scoring needs none.
         from cqr_spark.fitting.strangers import ask_about, find_strangers
 
-        s, rows = self.settings, gather_rows(self._table, self._calibration, self.settings, self._guarded)
-        rule = _rule(s, [_min_width(own[np.isfinite(own)]) for own in rows.y], "trained")
-        untrained = Quantiles(s.targets, rule, rows.encoder, [], self._table.time_zone)
+        s, rows = self.settings, gather_rows(self._table, self._calibration, self.settings, self._guarded, sources)
+        training, widths = rows.training, [_min_width(own[np.isfinite(own)]) for own in rows.training.y]
+        rule = _rule(s, widths, "around" if sources else "trained")
+        more = [UNIT] if s.cross_folds else []
+        bands: Any = [_Untrained(one.columns, one.reads + more) for one in sources]
+        bands = bands or [_Untrained([], more)] * len(widths)
+        untrained = Quantiles(s.targets, rule, rows.encoder, bands, self.time_zone, weight=weight_column(s))
         checked = self._check(rows, untrained)
-        first, earlier = None, rows.x
+
+        first, earlier = None, training
+        cuts = fold_cuts(training.unit, s.cross_folds) if s.cross_folds else None
         if rows.earlier is not None:
-            first = self._trained(untrained, early := self._training(rows, rule, rows.earlier), fit_band)
-            earlier = early.x
-        final = self._trained(untrained, training := self._training(rows, rule, slice(None)), fit_band)
+            first = self._trained(untrained, earlier := training.rows(rows.earlier), fit_band)
+        final = self._trained(untrained, training, fit_band)
         if first and checked.sample and rows.encoder.time_row is not None:
             first, final = without_bias(first, final, rows.encoder.time_row, checked.sample)
+        if cuts is not None:
+            first = out_of_fold(final, training, cuts, lambda own: self._bands(own, fit_band))
+        if sources and checked.sample and is_biased(first or final, checked.sample):
+            log.warning("Your predictions are often far to one side, so some intervals do not hold their prediction.")
+            rule = replace(rule, centre="biased")
+            first, final = first and replace(first, rule=rule), replace(final, rule=rule)
 
-        summary, labelled = rows.summary | checked.summary, rows.summary["training_rows"] + checked.census.labelled
+        summary, labelled = rows.summary | checked.summary, rows.summary["training_rows"]
+        labelled += 0 if s.cross_folds else checked.census.labelled
         strangers = find_strangers(final, training) if self._guarded and not s.split_by else None
         if not s.time_col and (asked := ask_about(rows.things, strangers, rows.encoder, labelled)):
             summary["consider_split_by"] = asked
+        if seen := seen_before(self._table, training, sources):
+            summary["predictions_look_trained"] = seen
         taught = Taught(self._guarded, rows.trained and rows.trained.at_most(_HASHES_KEPT), strangers)
-        self.trained = calibrate(checked, first or final, taught, s, kept=final, earlier=earlier), summary
+        self.trained = calibrate(checked, first or final, taught, s, kept=final, earlier=earlier.x), summary
         return final.encoder, final.bands
 
     def _check(self, rows: TrainingRows, quantiles: Quantiles) -> CalibrationRows:
         """Refuse calibration rows that will not do, before any time is spent on training."""
-        trained = rows.trained and rows.trained.at_most(_HASHES_AT_FIT)
-        if self._calibration is None:  # Copies are on one side already, unless they differ in a `split_by` column.
-            trained = trained if self.settings.split_by else None
-            return check_rows(rows.calibration, quantiles, self.settings, None, self._guarded, trained)
-        return check_rows(rows.calibration, quantiles, self.settings, "calibration table", self._guarded, trained)
+        s, trained = self.settings, rows.trained and rows.trained.at_most(_HASHES_AT_FIT)
+        what = None if self._calibration is None else "calibration table"
+        # Copies are on one side of a split already, unless they differ in a `split_by` column.
+        trained = trained if what or (s.split_by and not s.cross_folds) else None
+        return weighed(check_rows(rows.calibration, quantiles, s, what, self._guarded, trained), quantiles, s)
 
-    def _training(self, rows: TrainingRows, rule: Rule, which: Any) -> "Training":
-        from cqr_spark.quantile_models.training import Training
-
-        s, levels = self.settings, [float(level) for share in rule.shares for level in (share, 1 - share)]
-        x, y, unit = np.ascontiguousarray(rows.x[:, which]), rows.y[:, which], rows.unit[which]
-        return Training(s.targets, x, y, unit, list(rows.encoder.categories), levels, s.seed)
-
-    def _trained(self, untrained: Quantiles, training: "Training", fit_band: "FitBand") -> Quantiles:
+    def _bands(self, training: "Training", fit_band: "FitBand") -> list[Band]:
         training.check()
         count = len(training.targets)
         log.info(f"Training {f'{count} targets ' if count > 1 else ''}on {len(training.unit):,} rows")
-        bands = self._table.for_each(count, fit_band, training, training.megabytes)
-        for target, band in zip(training.targets[:3], bands):
+        return self._table.for_each(count, fit_band, training, training.megabytes)
+
+    def _trained(self, untrained: Quantiles, training: "Training", fit_band: "FitBand") -> Quantiles:
+        quantiles = replace(untrained, bands=self._bands(training, fit_band))
+        for target, band in zip(training.targets[:3], quantiles.bands):
             log.info(f"Chosen for {target!r}: {band.description}")
-        quantiles = replace(untrained, bands=bands)
-        return with_trends(quantiles, {}, training.x, training.y.T, carried=True) if self._guarded else quantiles
+        if not self._guarded or quantiles.rule.keeps_centre:
+            return quantiles
+        return with_trends(quantiles, {}, training.x, training.y.T, carried=True)
+
+    def types(self, names: list[str]) -> pd.DataFrame:
+        return self._table.pandas_types(names)
 
     def sample(self, columns: list[Column]) -> Inputs:
         return self._sample(columns).inputs

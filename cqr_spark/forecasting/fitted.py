@@ -30,7 +30,7 @@ from cqr_spark.results import Drift
 from cqr_spark.runtime.stages import shown_in_notebooks
 from cqr_spark.schema.columns import Column
 from cqr_spark.scoring.tasks import Task
-from cqr_spark.settings import DriftSettings, RecalibrationSettings
+from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,8 +79,10 @@ class FittedForecaster(BuiltOnTable):
         """
         return self._forecast(history, future, self.state.predict_task, prefix)
 
-    def transform(self, data: Any, *, future: Any = None, prefix: str = "") -> Any:
+    def transform(self, data: Any, *, future: Any = None, prefix: str = "", **outputs: Any) -> Any:
         """Do as `predict`, under the name that every model has."""
+        if asked := [name for name, value in OutputSettings(**outputs) if value]:
+            raise CQRError(f"A forecaster cannot give {asked[0]}. For one more bound, fit it with one more alpha.")
         return self.predict(data, future=future, prefix=prefix)
 
     def explain(

@@ -23,6 +23,8 @@ class ScoreCounts:
     """Pools that are held as totals only, in cluster 0, and so have no path."""
     pools: int
     clusters: int
+    weight: np.ndarray | None = None
+    """The total weight of the rows in `count`, if they have weights."""
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -39,8 +41,9 @@ class ScoreCounts:
 
     @cached_property
     def arrays(self) -> tuple[np.ndarray, ...]:
-        """What `weighted_quantiles` reads. Row j of the running totals counts the first ``j * STRIDE`` entries."""
+        """What `weighted_quantiles` reads. Row j of the running totals weighs the first ``j * STRIDE`` entries."""
         rows = len(self.score) // STRIDE + 2
         cells = (np.arange(len(self.score)) // STRIDE + 1) * self.clusters + self.cluster
-        running = np.bincount(cells, self.count, rows * self.clusters).reshape(rows, self.clusters).cumsum(axis=0)
-        return self.starts, self.score, self.cluster.astype(np.uint64), self.count.astype(float), running
+        weight = (self.count if self.weight is None else self.weight).astype(float)
+        running = np.bincount(cells, weight, rows * self.clusters).reshape(rows, self.clusters).cumsum(axis=0)
+        return self.starts, self.score, self.cluster.astype(np.uint64), weight, running, self.totals(weight)

@@ -108,7 +108,7 @@ class Explainer:
         self, order: np.ndarray, faded: np.ndarray, pool: np.ndarray, band: np.ndarray, bounds: list, trace: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """``[row, step]`` bounds: at every step with `trace`, otherwise at the start and the end."""
-        steps, weights = self._localisation.steps, self._localisation.weights
+        steps, weights = self._localisation.steps, self._localisation.starting_weights
         length = 1 + max(steps * int(faded.max(initial=0)) if trace else 1, 1)
         q = np.repeat(self._q[pool][:, None], length, axis=1)
         for side, counts in zip(self._rule.sides, self._counts):

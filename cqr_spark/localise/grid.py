@@ -92,7 +92,7 @@ class Grid:
         cuts = np.linspace(full["least"].to_numpy(), np.nextafter(full["most"].to_numpy(), -np.inf), pieces)
         return self._cut_at([np.tile(full["pool"], pieces)], [cuts.ravel()])
 
-    def score_counts(self, counted: pd.DataFrame, clusters: int) -> ScoreCounts:
+    def score_counts(self, counted: pd.DataFrame, clusters: int, weighted: bool) -> ScoreCounts:
         """Merge neighbouring cells as far as the step allows. `counted` is what `Tally` gives, summed."""
         cells = self._cell_totals(counted)
         pools, counts, tops = (cells[name].tolist() for name in ("pool", "count", "most"))
@@ -107,7 +107,7 @@ class Grid:
         merged = counted.merge(cells[["pool", "top"]].assign(score=np.array(tops, dtype=float)), how="left")
         merged["score"] = merged["score"].fillna(merged["top"])
         merged["cluster"] *= self.resolution.clustered[merged["pool"]]
-        entries = merged.groupby(["pool", "score", "cluster"], as_index=False)[["count", "covered"]].sum()
+        entries = merged.groupby(["pool", "score", "cluster"], as_index=False)[["count", "covered", "weight"]].sum()
         return ScoreCounts(
             pool=entries["pool"].to_numpy(np.int32),
             score=entries["score"].to_numpy(float),
@@ -117,6 +117,7 @@ class Grid:
             unclustered=np.flatnonzero(~self.resolution.clustered),
             pools=len(self.q),
             clusters=clusters,
+            weight=entries["weight"].to_numpy(np.int64) if weighted else None,
         )
 
     def _cut_at(self, pools: list[np.ndarray], tops: list[np.ndarray]) -> "Grid":

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cqr_spark.conformal.intervals import SLOTS, Rule
+from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.ranks import exact, rows_needed
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.counts import ScoreCounts
-from cqr_spark.localise.paths import coverage_ratio, weighted_quantiles
 
 
 def fewest_neighbours(rule: Rule, alpha: float, sizes: np.ndarray, asked: int | None) -> np.ndarray:
@@ -26,23 +25,16 @@ class Localisation:
     counts: list[list[ScoreCounts]]
     """[level][side]."""
     weights: np.ndarray
-    """Where each cluster's weight starts: 1, unless calibration was matched to another table."""
+    """How much commoner each cluster is expected to be in new rows: 1, unless calibration was matched to a table."""
     sizes: np.ndarray
     """Calibration rows in each cluster."""
     min_neighbours: int | None
     steps: int
 
-    def weighted_thresholds(self, rule: Rule, alphas: np.ndarray, q: np.ndarray) -> np.ndarray:
-        """``q[pool, level, 2]``, taken again under `weights`. A pool with too little weight for that keeps its own."""
-        q = q.copy()
-        for level, alpha in enumerate(alphas):
-            ratio = coverage_ratio(rule.side_alpha(alpha))
-            for side, counts in zip(rule.sides, self.counts[level]):
-                pools = np.setdiff1d(counts.pool, counts.unclustered).astype(np.int64)
-                weights = np.tile(self.weights, (len(pools), 1))
-                found = weighted_quantiles(counts.arrays, counts.sizes, pools, weights, 1.0, ratio)
-                q[pools[np.isfinite(found)], level, SLOTS[side]] = found[np.isfinite(found), None]
-        return q
+    @property
+    def starting_weights(self) -> np.ndarray:
+        """Where each cluster's weight starts on a path. Scores that have weights of their own need no more."""
+        return self.weights if self.counts[0][0].weight is None else np.ones(len(self.weights))
 
 
 def matching_weights(sizes: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -75,9 +75,10 @@ def weighted_quantiles(
 ) -> np.ndarray:
     """For each pool and row of weights, the smallest score s with ``Σ w·count(≤ s) ≥ (1 - α)(Σ w·n + unit)``.
 
-    It is infinite where there is none. With whole-number weights, in `unit`s, every sum is exact.
+    It is infinite where there is none. With whole-number weights, in `unit`s, every sum is exact. Where rows
+    have weights of their own, those take the place of the counts, and the new row gets their mean.
     """
-    starts, score, cluster, count, running = counts
+    starts, score, cluster, count, running, masses = counts
     low, left = np.empty(len(pool), np.int64), np.empty(len(pool), np.int64)
     needed, out = np.empty(len(pool)), np.full(len(pool), np.inf)
     for j in range(len(pool)):
@@ -86,7 +87,8 @@ def weighted_quantiles(
         before = _weighted(weights, j, running, low[j])
         for i in range(low[j] * STRIDE, start):
             before += weights[j, cluster[i]] * count[i]
-        needed[j] = ratio[0] * (_weighted(weights, j, sizes, pool[j]) + unit) + ratio[1] * before
+        mass, rows = _weighted(weights, j, masses, pool[j]), _weighted(weights, j, sizes, pool[j])
+        needed[j] = ratio[0] * (mass + (unit if mass == rows else unit * mass / rows)) + ratio[1] * before
     # The binary searches advance together, so that the processor can overlap their waits for memory.
     for _ in range(int(np.log2(max(left.max(), 1))) + 1 if len(pool) else 0):
         for j in range(len(pool)):

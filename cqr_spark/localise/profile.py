@@ -32,7 +32,8 @@ def _over_all_pools(counts: ScoreCounts) -> ScoreCounts:
     kept = np.flatnonzero(~np.isin(counts.pool, counts.unclustered))
     kept = kept[np.argsort(counts.score[kept], kind="stable")]
     arrays = {name: getattr(counts, name)[kept] for name in ("score", "cluster", "count", "covered")}
-    return replace(counts, pool=np.zeros(len(kept), np.int32), pools=1, **arrays)
+    weight = None if counts.weight is None else counts.weight[kept]
+    return replace(counts, pool=np.zeros(len(kept), np.int32), pools=1, weight=weight, **arrays)
 
 
 def _own(counts: ScoreCounts, alpha: Fraction) -> np.ndarray:

@@ -7,7 +7,7 @@ from cqr_spark.localise.grid import Grid
 from cqr_spark.runtime.jit import kernel
 
 FIELDS = {
-    **dict.fromkeys(["pool", "cluster", "count", "covered"], "long"),
+    **dict.fromkeys(["pool", "cluster", "count", "covered", "weight"], "long"),
     **dict.fromkeys(["top", "least", "most"], "double"),
 }
 
@@ -15,19 +15,23 @@ FIELDS = {
 class Tally:
     def __init__(self, grid: Grid, clusters: int) -> None:
         self._grid = grid
-        self._counts = np.zeros((len(grid.top), clusters, 2), dtype=np.int64)
+        self._counts = np.zeros((len(grid.top), clusters, 3), dtype=np.int64)
         self._range = np.tile([np.inf, -np.inf], (len(grid.top), 1))
         self._kept: list[pd.DataFrame] = []
 
-    def add(self, pool: np.ndarray, score: np.ndarray, cluster: np.ndarray, covered: np.ndarray) -> None:
+    def add(
+        self, pool: np.ndarray, score: np.ndarray, cluster: np.ndarray, covered: np.ndarray, weight: np.ndarray
+    ) -> None:
         """A NaN score is a row with no label."""
         grid = self._grid
         score = score + 0.0  # Contiguous, and without -0.
         if len(grid.top):
-            _count(grid.starts, grid.top, pool, score, cluster.copy(), covered.copy(), self._counts, self._range)
+            _count(
+                grid.starts, grid.top, pool, score, cluster.copy(), covered.copy(), weight, self._counts, self._range
+            )
         kept = (grid.resolution.step[pool] == 0) & ~np.isnan(score)
         if kept.any():
-            self._kept.append(_frame(pool[kept], cluster[kept], 1, covered[kept], *[score[kept]] * 3))
+            self._kept.append(_frame(pool[kept], cluster[kept], 1, covered[kept], weight[kept], *[score[kept]] * 3))
 
     def result(self) -> pd.DataFrame:
         cell, cluster = np.nonzero(self._counts[:, :, 0])
@@ -49,6 +53,7 @@ def _count(
     score: np.ndarray,
     cluster: np.ndarray,
     covered: np.ndarray,
+    weight: np.ndarray,
     counts: np.ndarray,
     extremes: np.ndarray,
 ) -> None:
@@ -65,4 +70,5 @@ def _count(
             at = cell[r]
             counts[at, cluster[r], 0] += 1
             counts[at, cluster[r], 1] += covered[r]
+            counts[at, cluster[r], 2] += weight[r]
             extremes[at, 0], extremes[at, 1] = min(extremes[at, 0], score[r]), max(extremes[at, 1], score[r])

@@ -20,7 +20,11 @@ class Band(Protocol):
 
     @property
     def columns(self) -> list[Column]:
-        """The columns that it reads besides features."""
+        """The columns of numbers without which a row has no band."""
+
+    @property
+    def reads(self) -> list[Column]:
+        """All the columns that it reads besides features."""
 
     @property
     def given(self) -> list[Column | None]:
@@ -36,6 +40,9 @@ class Band(Protocol):
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         """Return the band of each row. A model with a single level returns it for every level."""
 
+    def held(self, x: np.ndarray, inputs: Inputs) -> Inputs:
+        """Return the inputs with which `predict` says what these rows would get if they had other features."""
+
 
 class FromFeatures:
     """The part of `Band` that is the same for all that read features alone."""
@@ -47,6 +54,18 @@ class FromFeatures:
     @property
     def given(self) -> list[Column | None]:
         return []
+
+    @property
+    def reads(self) -> list[Column]:
+        return []
+
+    def held(self, x: np.ndarray, inputs: Inputs) -> Inputs:
+        return {}
+
+
+def offset_of(target: str) -> Column:
+    """Name the held input that says how far a user's prediction is from what the features would suggest."""
+    return Column(f"cqr_spark offset {target}", "number")
 
 
 def complete(lo: Any, centre: Any, hi: Any) -> list[Any]:
@@ -87,6 +106,13 @@ class PrecomputedBand:
     @property
     def given(self) -> list[Column | None]:
         return self.parts
+
+    @property
+    def reads(self) -> list[Column]:
+        return self.columns
+
+    def held(self, x: np.ndarray, inputs: Inputs) -> Inputs:
+        return {column: inputs[column] for column in self.columns}
 
     @property
     def description(self) -> str:
@@ -132,3 +158,6 @@ class BoosterBand(FromFeatures):
         out = self.shift + self.scale * self._forest.predict(x)
         band = np.array([complete(*(None if i is None else out[i] for i in level)) for level in self.levels])
         return band.transpose(2, 0, 1)
+
+    def centre(self, x: np.ndarray) -> np.ndarray:
+        return self.predict(x, {})[:, 0, 1]

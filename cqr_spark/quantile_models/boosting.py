@@ -7,6 +7,7 @@ from typing import Any
 import lightgbm
 import numpy as np
 
+from cqr_spark.quantile_models.bands import BoosterBand, split_features
 from cqr_spark.quantile_models.parameters import names_of, overridden
 
 Folds = list[tuple[np.ndarray, np.ndarray]]
@@ -24,11 +25,20 @@ class Trainer:
     seed: int
     threads: int
     bins: int = 255
+    weight: np.ndarray | None = None
+    """The weight of each row that it will be given, with a mean of about 1."""
 
     def train(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray) -> bytes:
         """Nothing is held out, so nothing stops early."""
         params, rounds = self._complete(_without("early_stopping_round", params))
         return _text(lightgbm.train(params, self._dataset(params, x, y, None), rounds), -1)
+
+    def imitate(self, x: np.ndarray, values: np.ndarray) -> BoosterBand:
+        """Train quick trees to stand in for another model, which gave these `values`."""
+        shift, scale = float(np.median(values)), float(values.std()) or 1.0
+        params = {"num_iterations": 60, "learning_rate": 0.15, "min_data_in_leaf": 5, "feature_pre_filter": False}
+        boosters = [self.train(params, x, (values - shift) / scale)]
+        return BoosterBand(boosters, [[None, 0, None]], split_features(boosters), shift, scale)
 
     def cross_train(
         self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, folds: Folds, weight: np.ndarray | None = None
@@ -47,6 +57,8 @@ class Trainer:
         return _without("num_iterations", params), rounds[-1]
 
     def _dataset(self, params: dict[str, Any], x: np.ndarray, y: np.ndarray, weight: Any) -> lightgbm.Dataset:
+        if self.weight is not None:
+            weight = self.weight if weight is None else weight * self.weight
         return lightgbm.Dataset(x.T, y, weight=weight, categorical_feature=self.categorical, params=params)
 
 

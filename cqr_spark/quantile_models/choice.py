@@ -4,7 +4,7 @@ To add one, write `quantile_models/KIND.py` with a subclass of `Trained` or `Giv
 """
 
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -15,6 +15,9 @@ from cqr_spark.errors import CQRError, suggestion
 from cqr_spark.quantile_models.parameters import check_names
 
 if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
     from cqr_spark.quantile_models.bands import Band
     from cqr_spark.quantile_models.training import Training
     from cqr_spark.schema.columns import Column, Header, Inputs
@@ -24,6 +27,19 @@ if TYPE_CHECKING:
 _RESERVED = {"alpha", "objective", "objective_type", "app", "application", "loss"}
 
 
+class Source(Protocol):
+    """Where a user's point predictions come from."""
+
+    @property
+    def columns(self) -> "list[Column]":
+        """The column that holds them, if one does."""
+
+    @property
+    def reads(self) -> "list[Column]": ...
+
+    def predict(self, inputs: "Inputs", rows: int) -> "np.ndarray": ...
+
+
 class FitRows(Protocol):
     """What `fit` offers a quantile model, on either engine."""
 
@@ -31,11 +47,22 @@ class FitRows(Protocol):
     def header(self) -> "Header": ...
 
     @property
+    def time_zone(self) -> str: ...
+
+    @property
     def settings(self) -> Any:
         """The estimator's settings."""
 
-    def train(self, fit_band: "Callable[[Training, int, int], Band]") -> "tuple[Encoder, list[Band]]":
-        """Set calibration rows aside, encode the rest, and call `fit_band` for each target."""
+    def train(
+        self, fit_band: "Callable[[Training, int, int], Band]", sources: "Sequence[Source]" = ()
+    ) -> "tuple[Encoder, list[Band]]":
+        """Set calibration rows aside, encode the rest, and call `fit_band` for each target.
+
+        `sources` give each target's point predictions, where those are the user's.
+        """
+
+    def types(self, names: list[str]) -> "pd.DataFrame":
+        """Return some columns, with no rows, in the types that pandas would hold them in."""
 
     def sample(self, columns: "list[Column]") -> "Inputs":
         """Fetch a few thousand different rows."""
@@ -58,6 +85,11 @@ class QuantileModel(Checked):
     def columns(self) -> list[str]:
         """The table's columns that it reads, apart from features."""
         return []
+
+    @property
+    def holds_models(self) -> bool:
+        """Whether it holds a user's fitted models, which its settings leave out."""
+        return False
 
     def fit(self, rows: FitRows) -> "tuple[Encoder, list[Band]]":
         """Return the encoder of the features, and each target's band."""
@@ -112,9 +144,12 @@ class Given(QuantileModel):
         if any(len(part) != count for part in parts):
             raise CQRError(f"{name} needs one lower and one upper for each of the {count} targets. Give lists.")
         centre_is_enough = s.conformity_score == "absolute" and None not in parts[1]
+        way_out = "Give it, or choose one tail."
+        if self.lower is None and self.upper is None:
+            way_out = "For intervals around point predictions, use Around(center), which learns their errors."
         for edge, part in () if centre_is_enough else (("lower", parts[0]), ("upper", parts[2])):
             if None in part and s.tails in (edge, "symmetric", "asymmetric"):
-                raise CQRError(f"{name} has no {edge}, which tails={s.tails!r} needs. Give it, or choose one tail.")
+                raise CQRError(f"{name} has no {edge}, which tails={s.tails!r} needs. {way_out}")
         return [list(own) for own in zip(*parts)]
 
 
@@ -125,7 +160,7 @@ def chosen(value: Any) -> QuantileModel:
     if not isinstance(value, str | dict):
         raise CQRError(
             f"quantile_model must be a choice such as LocationScale(), its name, or a mapping, and got "
-            f"{type(value).__name__}. For your own model, use Pretrained or Precomputed."
+            f"{type(value).__name__}. For intervals around a fitted model of your own, give Around(model)."
         )
     settings = {"kind": value} if isinstance(value, str) else value
     modules = [module.name for module in pkgutil.iter_modules(import_module(__package__).__path__)]

@@ -1,6 +1,7 @@
 """The encoded rows that a quantile model learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,9 @@ class Training:
     levels: list[float]
     """The lower and then the upper quantile of each level."""
     seed: int
+    weight: np.ndarray | None = None
+    predictions: np.ndarray | None = None
+    """[target, row]: those of the user's own model, if there is one."""
 
     @property
     def megabytes(self) -> float:
@@ -39,6 +43,12 @@ class Training:
                     "Add rows, lower calibration_fraction or raise max_training_mb."
                 )
 
+    def rows(self, which: Any) -> "Training":
+        """Keep some of the rows."""
+        arrays = {name: getattr(self, name) for name in ("x", "y", "unit", "weight", "predictions")}
+        kept: dict[str, Any] = {name: own[..., which].copy() for name, own in arrays.items() if own is not None}
+        return replace(self, **kept)
+
     def trainer(self, categorical: list[int], threads: int) -> Trainer:
         return Trainer(categorical, self.seed, threads)
 
@@ -46,4 +56,6 @@ class Training:
         """Return a way to train boosters, and the `x`, `y` and `unit` of the rows that have this target."""
         known = np.isfinite(self.y[target])
         trainer = self.trainer(self.categorical, min(threads, 2 + int(known.sum()) // _ROWS_PER_THREAD))
+        if self.weight is not None:
+            trainer = replace(trainer, weight=self.weight[known] / self.weight[known].mean())
         return trainer, self.x if known.all() else self.x[:, known], self.y[target, known], self.unit[known]

@@ -6,16 +6,14 @@ from scipy import stats
 
 from cqr_spark.conformal.metrics import holm
 from cqr_spark.doubt.caveats import CAVEAT, causes_in_words
-from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.errors import listing
 from cqr_spark.report import figures
-from cqr_spark.report.page import Section, Verdict, number, render
-from cqr_spark.report.path_figure import explanation_panels
+from cqr_spark.report.explanations import explanations
+from cqr_spark.report.page import Section, Verdict, render
 from cqr_spark.report.subjects import Evaluated, Fitted
 
 _METHODS = {"cqr": "this model", "fixed_width": "fixed width", "uncalibrated": "uncalibrated band"}
 _OWN_SLICES = ("overall", "target", "width decile", "prediction decile")
-_PREFIX = "cqr_spark "
 _SHOWN = ["n", "coverage", "coverage_low", "coverage_high", "miss_below", "miss_above", "mean_width", "median_width"]
 
 
@@ -44,6 +42,10 @@ def evaluation_page(evaluation: Evaluated) -> str:
         "coverage_low and coverage_high are a 95% confidence interval. The interval score adds a penalty for each miss "
         "to the width, so lower is better. The fixed-width interval has the same centre and calibration rows."
     )
+    metrics.items += [
+        "CRPS judges the whole distribution, and lower is better. MAE, RMSE and bias are those of the prediction.",
+        overall.drop_duplicates("target")[["target", "crps", "mae", "rmse", "bias"]],
+    ]
     sections = [metrics]
     asked = [name for name in pd.unique(evaluation.metrics["by"]) if name not in _OWN_SLICES]
     asked = [name for name in asked if name != CAVEAT or evaluation.caveats]
@@ -52,7 +54,7 @@ def evaluation_page(evaluation: Evaluated) -> str:
     if len(overall) > 1:
         focus = f"The rest of this page is about {which['target']!r} at alpha={which['alpha']}, which is covered least."
         sections[-1].items.append(focus)
-    sections += [_pictures(evaluation, which), _slices(evaluation, asked, which), _localisation(evaluation, which)]
+    sections += [_pictures(evaluation, which), _slices(evaluation, asked, which), *explanations(evaluation, which)]
     return render(_title(model), verdict(evaluation), sections)
 
 
@@ -99,9 +101,11 @@ def verdict(evaluation: Evaluated) -> Verdict:
 def _too_low(evaluation: Evaluated, rows: pd.DataFrame) -> np.ndarray:
     """Beyond chance, allowing for the luck of the calibration rows too, and for how many rows there are to judge."""
     thresholds, model = evaluation.model.state.scorer.thresholds, evaluation.model
-    calibrated = rows["target"].map(dict(zip(model.targets, thresholds.counts.sum(axis=0))))
+    calibrated = rows["target"].map({name: thresholds.weighed(t)[1][0] for t, name in enumerate(model.targets)})
     in_groups = np.where(rows.get("by", "") == "group", len(thresholds.counts), 1)
-    spread = np.sqrt(rows["alpha"] * (1 - rows["alpha"]) * (1 / rows["n"] + in_groups / calibrated))
+    spread = np.sqrt(
+        rows["alpha"] * (1 - rows["alpha"]) * (1 / rows.get("effective_n", rows["n"]) + in_groups / calibrated)
+    )
     shortfall = 1 - rows["alpha"] - rows["coverage"] - 0.5 / rows["n"]
     return (holm(stats.norm.sf(shortfall / spread)) < 0.01) & (shortfall > 0.002).to_numpy()
 
@@ -153,6 +157,9 @@ def _pictures(evaluation: Evaluated, which: dict) -> Section:
         items.append(
             (figures.sliding_coverage(model, sample, feature, **which), "The same, along the main numeric feature.")
         )
+    if model.state.distributions:
+        curve = figures.calibration_curve(model, sample, target=which["target"])
+        items.append((curve, "The calibration curve: whether each quantile stands at its level."))
     return Section("Where the intervals widen", items)
 
 
@@ -168,35 +175,4 @@ def _slices(evaluation: Evaluated, asked: list[str], which: dict) -> Section:
         "The slices, least surely covered first.",
         rows.sort_values("coverage_high")[["by", "value", *_SHOWN]],
     ]
-    return section
-
-
-def _localisation(evaluation: Evaluated, which: dict) -> Section:
-    model, sample = evaluation.model, evaluation.sample
-    t, level = model.state.position(**which)
-    explained = PandasTable(sample, model.state.time_zone).with_results(
-        model.state.explain_task(False, **which), [], _PREFIX
-    )
-    fields = ["lower", "upper", "local_lower", "local_upper", "reducible", "reducible_share", "understated"]
-    fields += ["local_coverage", "significant", "local_cluster"]
-    out = pd.DataFrame({name: explained[_PREFIX + model.state.scorer.name(name, t, level)] for name in fields}).dropna()
-    section = Section("What calibration adds to the width")
-    if out.empty:
-        section.items.append("The sampled rows' groups are too small a part of the calibration table to be localised.")
-        return section
-    plain = [column.name for column in model.state.columns if column.kind != "array"]
-    context = sample[list(dict.fromkeys([model.targets[t], *plain[:4]]))].rename(columns=lambda name: f"{name} ")
-    section.items += [
-        "Each row's interval is calibrated again on the calibration clusters nearest to it. Reducible width is what "
-        "that removes; understated width is what it adds. This is a diagnostic, and carries no guarantee.",
-        f"In the sample, {out['reducible_share'].mean():.1%} of a width is reducible on average (that is "
-        f"{number(out['reducible'].mean())}), and {out['significant'].mean():.1%} of rows have a neighbourhood that is "
-        "covered significantly more or less than the rest. Chance alone gives about 1%.",
-        (explanation_panels(model, sample.loc[[out["reducible"].idxmax()]], **which), "The most reducible row."),
-        "The calibration clusters. A cluster whose coverage is low needs a wider threshold than it gets.",
-        model.state.cluster_profile(**which),
-    ]
-    for name, other in (("reducible", "understated"), ("understated", "reducible")):
-        top = out[out[name] > 0].nlargest(8, name).drop(columns=[c for c in out if c.startswith(other)])
-        section.items += [f"The most {name} rows.", context.loc[top.index].join(top)] if len(top) else []
     return section

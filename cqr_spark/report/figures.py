@@ -14,7 +14,7 @@ from cqr_spark.report.style import BASELINE, MISS, NEUTRAL, OURS, new_figure, te
 from cqr_spark.report.subjects import Evaluated, Fitted, Monitored
 from cqr_spark.scoring.tasks import Assess
 
-_MOST_GROUPS = 30
+_MOST_GROUPS, _MOST_FEATURES = 30, 12
 
 
 def _along(model: Fitted, rows: pd.DataFrame, feature: str | None, t: int, level: int) -> pd.DataFrame:
@@ -85,6 +85,41 @@ def sliding_coverage(
     coverage.yaxis.set_major_formatter(PercentFormatter(1))
     width.set(xlabel=_label(feature), ylabel="mean width", ylim=(0, None))
     figure.legend(*coverage.get_legend_handles_labels(), frameon=False, ncols=3, loc="outside upper left")
+    return figure
+
+
+def calibration_curve(model: Fitted, rows: pd.DataFrame, *, target: str | None = None) -> Figure:
+    """The share of true values at or below each quantile, against its level. A reliable one follows the diagonal."""
+    t, quantiles = model.state.position(target, model.alphas[0])[0], model.state.scorer.quantiles
+    levels, table = np.arange(1, 50) / 50, PandasTable(rows, model.state.time_zone)
+    task = model.state.outputs_task(levels.tolist(), [], False).only(t)
+    out = task(table.fetch(task.columns)[0], table.count())
+    q, y = np.array(list(out.values())[-len(levels) :], float), table.read(quantiles.labels[t])
+    weight = table.read(quantiles.weight) if quantiles.weight and quantiles.weight.name in table.header else 1.0
+    weight = weight * np.isfinite(y + q[0])
+    below, up_to = (own @ weight / (weight.sum() or 1) for own in (y < q, y <= q))
+    chance = 2 * np.sqrt(levels * (1 - levels) * (weight @ weight)) / (weight.sum() or 1)
+    figure, axes = new_figure(size=(5.5, 4.2))
+    axes.fill_between(levels, levels - chance, levels + chance, color=NEUTRAL, alpha=0.25, lw=0, label="within chance")
+    # A value that ties with its quantile, as a count or a zero can, may be counted on either side.
+    axes.plot(levels, np.clip(levels, below, up_to), color=OURS, marker=".", label="this model")
+    axes.set(xlabel="level of the quantile", ylabel="true values at or below it", xlim=(0, 1), ylim=(0, 1))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False, loc="upper left")
+    return figure
+
+
+def width_parts(parts: pd.DataFrame) -> Figure:
+    """How much each feature widens and narrows intervals. `parts` has the `width_from_` columns of `attribute`."""
+    shown = parts[parts.abs().mean().nlargest(_MOST_FEATURES).index]
+    figure, axes = new_figure(size=(9, 1.3 + 0.3 * shown.shape[1]))
+    places = np.arange(shown.shape[1])
+    axes.barh(places, shown.quantile(0.95).clip(lower=0), color=MISS, label="where it widens most (top 5% of rows)")
+    axes.barh(places, shown.quantile(0.05).clip(upper=0), color=OURS, label="where it narrows most")
+    axes.set_yticks(places, [text(name) for name in shown])
+    axes.set(xlabel="change of width", ylim=(len(places) - 0.5, -0.5))
+    figure.legend(frameon=False, ncols=2, loc="outside upper right")
     return figure
 
 

@@ -8,10 +8,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cqr_spark.checks.validation import fold
+from cqr_spark.checks.validation import NUMBER, fold
 from cqr_spark.schema.columns import Column, Inputs, Text
 
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?")
 _LONG_FRACTION = re.compile(r"-?\d{1,7}\.\d{7,}(e-\d+)?")
 _BOOLEANS = {"true": "1", "false": "0"}
 _EVERY_DIGIT = Context(prec=100)
@@ -20,7 +19,7 @@ _EVERY_DIGIT = Context(prec=100)
 def _meaning(text: str) -> str:
     """One spelling for `7`, `007` and `7.0`, for `True` and `1`, and for a date and its midnight."""
     text = fold(text)
-    if _NUMBER.fullmatch(text):
+    if NUMBER.fullmatch(text):
         return str(_EVERY_DIGIT.normalize(_EVERY_DIGIT.plus(Decimal(text))))
     return _BOOLEANS.get(text, text.removesuffix(" 00:00:00"))
 

@@ -23,6 +23,8 @@ class Roles(Protocol):
     @property
     def split_by(self) -> list[str]: ...
     @property
+    def weight_col(self) -> str | None: ...
+    @property
     def targets(self) -> list[str]: ...
 
 
@@ -33,8 +35,9 @@ def choose_features(header: Header, s: Roles, names: list[str] | None) -> tuple[
     categorical = {header.find(name, "categorical column") for name in s.categorical}
     left_out = {}
     if names is None:
-        splitting = {header.find(name) for name in s.split_by}
-        chosen = [name for name in header.kinds if name not in targets | excluded | splitting | ROW_NAMES]
+        others = {header.find(name) for name in s.split_by}
+        others |= {header.find(s.weight_col, "weight_col")} if s.weight_col else set()
+        chosen = [name for name in header.kinds if name not in targets | excluded | others | ROW_NAMES]
         left_out = {name: f"type {header.kinds[name]}" for name in chosen if header.kinds[name] not in _USABLE}
     else:
         chosen = [name for name in (header.find(name, "feature") for name in names) if name not in excluded]

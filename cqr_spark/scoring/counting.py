@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,8 @@ from cqr_spark.scoring.scorer import Scorer, unique
 from cqr_spark.scoring.tasks import band_names
 
 DAY = 86_400
-WINDOW_KEYS, WINDOW_COUNTS = ["window", "target", "level", "place"], ["n", "far", "unseen", "missed"]
+WEIGHT = "cqr_spark weight"
+WINDOW_KEYS, WINDOW_COUNTS = ["window", "target", "level", "place"], ["n", "far", "unseen", "missed", "squares"]
 OF_CLUSTERS, OF_BINS, OF_CAVEATS = -1, -2, -3
 _PENDING_ROWS = 200_000
 
@@ -37,7 +39,8 @@ class CountScores:
         bands = [
             name for level in range(len(self.scorer.quantiles.rule.alphas)) for name in band_names(self.target, level)
         ]
-        names = [*bands, f"y_{self.target}", *([f"cluster_{self.target}", "group"] if self.placed else [])]
+        names = [*bands, f"y_{self.target}", *([] if self.scorer.thresholds.weights is None else [WEIGHT])]
+        names += [f"cluster_{self.target}", "group"] if self.placed else []
         return [Column(name, "number") for name in names]
 
     @property
@@ -56,10 +59,11 @@ class CountScores:
                 cluster, group = values[-2:].astype(np.int64)
             else:
                 cluster, group = self.clusters.nearest(np.empty((0, rows)), band[:, 0, 0])[0], np.zeros(rows, np.int64)
+            weight = inputs.get(Column(WEIGHT, "number"), np.ones(rows)).astype(np.int64)
             lower, upper = self.scorer.intervals(band, group)
             covered, scores = (lower[:, 0] <= y) & (y <= upper[:, 0]), rule.scores(band, y)
             for one, (level, side) in zip(tallies, np.ndindex(levels, len(scores))):
-                one.add(pools[level][group], scores[side][:, 0, level], cluster, covered[:, level])
+                one.add(pools[level][group], scores[side][:, 0, level], cluster, covered[:, level], weight)
         return pd.concat([one.result().assign(grid=i) for i, one in enumerate(tallies)], ignore_index=True)
 
 
@@ -71,7 +75,7 @@ class WindowCounts:
     inputs: pd.DataFrame
     """``window, target, cluster, n, far, unseen``."""
     misses: pd.DataFrame
-    """``window, target, level, group, n, missed``."""
+    """``window, target, level, group, n, missed, squares``: sums of weights, and of their squares."""
     bins: pd.DataFrame
     """``window, place, n``, where a place is ``feature * BINS + bin``."""
     caveats: dict[str, int]
@@ -84,7 +88,7 @@ class CountWindows:
 
     Where `level` is `OF_CLUSTERS`, `place` is a cluster, and the counts are of all rows: `n`, `far` and `unseen`. Where
     it is `OF_BINS` or `OF_CAVEATS`, `place` is a feature's bin or a cause. Otherwise it is a group, and the counts are
-    of labelled rows: `n` and `missed`.
+    of the weights of labelled rows: `n`, `missed` and `squares`.
     """
 
     scorer: Scorer
@@ -100,13 +104,13 @@ class CountWindows:
     @cached_property
     def columns(self) -> list[Column]:
         quantiles = self.scorer.quantiles
-        labels = [quantiles.labels[t] for t in self.labelled]
+        labels = [quantiles.labels[t] for t in self.labelled] + (quantiles.weights if self.labelled else [])
         binned = quantiles.encoder.columns_behind(self.bins.features) if self.bins else []
         return unique([*self.scorer.read(self.clusters), *binned, *labels, *filter(None, [self.time])])
 
     @property
     def fields(self) -> dict[str, str]:
-        return dict.fromkeys(WINDOW_KEYS + WINDOW_COUNTS, "long") | {"window": "double"}
+        return dict.fromkeys(WINDOW_KEYS, "long") | dict.fromkeys(["window", *WINDOW_COUNTS], "double")
 
     def __call__(self, batches: Iterable[tuple[Inputs, int]]) -> pd.DataFrame:
         total, pending = np.empty((len(self.fields), 0)), []
@@ -114,7 +118,7 @@ class CountWindows:
             pending += self._rows(inputs, rows)
             if sum(part.shape[1] for part in pending) > _PENDING_ROWS + total.shape[1]:
                 total, pending = _added_up([total, *pending]).to_numpy().T, []
-        return _added_up([total, *pending]).astype(dict.fromkeys(list(self.fields)[1:], np.int64))
+        return _added_up([total, *pending]).astype(dict.fromkeys(WINDOW_KEYS[1:], np.int64))
 
     def _rows(self, inputs: Inputs, rows: int) -> list[np.ndarray]:
         scorer, labels = self.scorer, self.scorer.quantiles.labels
@@ -122,23 +126,26 @@ class CountWindows:
         x, band, group, lower, upper = scored.x, scored.band, scored.group, scored.lower, scored.upper
         window = np.zeros(rows) if self.time is None else _starts(inputs[self.time], self.window)
         marked, causes = scored.caveats.rows, scored.caveats.causes
-        parts = [np.array(np.broadcast_arrays(window[marked], 0, OF_CAVEATS, causes, 1, 0, 0, 0))]
+        parts = [_entries(window[marked], 0, OF_CAVEATS, causes, 1)]
         if self.bins and rows:
             starts, numbers = np.unique(window, return_inverse=True)
             counts = self.bins.count(x, numbers, len(starts)).reshape(len(starts), -1)
             own, place = np.nonzero(counts)
-            parts.append(np.array(np.broadcast_arrays(starts[own], 0, OF_BINS, place, counts[own, place], 0, 0, 0)))
+            parts.append(_entries(starts[own], 0, OF_BINS, place, counts[own, place]))
         for t, clusters in enumerate(self.clusters):
             cluster, far = clusters.nearest(x, band[:, t, 0])
-            parts.append(
-                np.array(np.broadcast_arrays(window, t, OF_CLUSTERS, cluster, 1, far, group == len(scorer.groups), 0))
-            )
+            parts.append(_entries(window, t, OF_CLUSTERS, cluster, 1, far, group == len(scorer.groups)))
         for t, level in ((t, level) for t in self.labelled for level in range(band.shape[2])):
-            y = inputs[labels[t]]
+            y, weight = inputs[labels[t]], scorer.quantiles.weights_of(inputs, rows)
             missed = (y < lower[:, t, level]) | (y > upper[:, t, level])
-            each = np.array(np.broadcast_arrays(window, t, level, group, 1, 0, 0, missed))
-            parts.append(each[:, np.isfinite(y) & np.isfinite(band[:, t, level, 1])])
+            each = _entries(window, t, level, group, weight, 0, 0, weight * missed, weight**2)
+            parts.append(each[:, np.isfinite(y) & np.isfinite(band[:, t, level, 1]) & (weight > 0)])
         return parts
+
+
+def _entries(*values: Any) -> np.ndarray:
+    """Stack the keys and the first counts. The other counts are 0."""
+    return np.array(np.broadcast_arrays(*values, *[0] * (len(WINDOW_KEYS + WINDOW_COUNTS) - len(values))))
 
 
 def _added_up(parts: list[np.ndarray]) -> pd.DataFrame:

@@ -13,7 +13,7 @@ from cqr_spark.doubt import caveats
 from cqr_spark.doubt.trends import Trends
 from cqr_spark.doubt.widening import Doubt, Found, Intervals, IntervalsOf
 from cqr_spark.localise.clusters import Clusters
-from cqr_spark.quantile_models.bands import Band
+from cqr_spark.quantile_models.bands import Band, offset_of
 from cqr_spark.schema.categories import Groups
 from cqr_spark.schema.columns import Column, Inputs, take
 from cqr_spark.schema.encoding import Encoder
@@ -29,25 +29,39 @@ class Quantiles:
     bands: list[Band]
     time_zone: str
     trends: Trends = field(default_factory=Trends)
+    weight: Column | None = None
+    """The column that weighs labelled rows."""
 
     @property
     def labels(self) -> list[Column]:
         return [Column(target, "number") for target in self.targets]
 
     @property
+    def weights(self) -> list[Column]:
+        return [self.weight] if self.weight else []
+
+    def weights_of(self, inputs: Inputs, rows: int) -> np.ndarray:
+        return inputs[self.weight] if self.weight else np.ones(rows)
+
+    @property
     def given(self) -> list[Column]:
-        """The columns that the bands read besides features."""
+        """The columns of numbers without which a row has no band."""
         return unique([column for band in self.bands for column in band.columns])
+
+    @property
+    def reads(self) -> list[Column]:
+        """The columns that the bands read besides features."""
+        return unique([column for band in self.bands for column in band.reads])
 
     @property
     def required(self) -> list[Column]:
         """The columns that a table must have."""
-        return unique([*(feature.column for feature in self.encoder.features), *self.given])
+        return unique([*(feature.column for feature in self.encoder.features), *self.reads])
 
     def read(self, clusters: list[Clusters] | None = None) -> list[Column]:
         """The columns that the bands, and these clusters, really read."""
         rows = [band.used for band in self.bands] + [one.embedding.features for one in clusters or []]
-        return unique([*self.encoder.columns_behind(np.concatenate([*rows, self.trends.features])), *self.given])
+        return unique([*self.encoder.columns_behind(np.concatenate([*rows, self.trends.features])), *self.reads])
 
     def ranked(self) -> np.ndarray:
         """The rows of the feature matrix that the bands read, with those that matter most first."""
@@ -70,9 +84,13 @@ class Quantiles:
         x = self.encoder.encode(inputs, rows)
         return x, self.rule.tidy(self.raw_band(x, inputs))
 
-    def band_with(self, x: np.ndarray, inputs: Inputs, rows: np.ndarray) -> np.ndarray:
-        """The tidy band that some rows of a batch would have with the features `x`."""
-        return self.rule.tidy(self.raw_band(x, take({column: inputs[column] for column in self.given}, rows)))
+    def held(self, x: np.ndarray, inputs: Inputs) -> Inputs:
+        """What `band_with` needs to know of these rows."""
+        return {column: values for band in self.bands for column, values in band.held(x, inputs).items()}
+
+    def band_with(self, x: np.ndarray, held: Inputs, rows: np.ndarray) -> np.ndarray:
+        """The tidy band that some rows would have with the features `x`."""
+        return self.rule.tidy(self.raw_band(x, take(held, rows)))
 
     def only(self, target: int) -> "Quantiles":
         own = {"targets": [self.targets[target]], "bands": [self.bands[target]]}
@@ -87,14 +105,19 @@ class Scored:
     raw_band: np.ndarray
     band: np.ndarray
     group: np.ndarray
+    centre: np.ndarray
+    """[row, target]: the prediction, within the limits and not rounded."""
     prediction: np.ndarray
-    """[row, target]."""
     lower: np.ndarray
     """[row, target, level]."""
     upper: np.ndarray
     widened: np.ndarray
     """The rows that are unlike calibration's, whose intervals do not come from the threshold alone."""
     caveats: caveats.Caveats
+
+    def only(self, target: int) -> "Scored":
+        names = ("raw_band", "band", "centre", "prediction", "lower", "upper")
+        return replace(self, **{name: getattr(self, name)[:, target : target + 1] for name in names})
 
 
 @dataclass(frozen=True)
@@ -128,12 +151,12 @@ class Scorer:
         q = self.thresholds.q
         return self.quantiles.rule.intervals(band, q if len(q) == 1 else q[group])
 
-    def intervals_of(self, inputs: Inputs, group: np.ndarray, rows: np.ndarray) -> IntervalsOf:
-        """Return a way to score `rows` of a batch again, with other features."""
+    def intervals_of(self, held: Inputs, group: np.ndarray) -> IntervalsOf:
+        """Return a way to score some rows again, with other features."""
 
         def score_again(x: np.ndarray, which: np.ndarray) -> Intervals:
-            band = self.quantiles.band_with(x, inputs, rows[which])
-            return Intervals(band[:, :, 0, 1].copy(), np.array(self.intervals(band, group[rows[which]])))
+            band = self.quantiles.band_with(x, held, which)
+            return Intervals(band[:, :, 0, 1].copy(), np.array(self.intervals(band, group[which])))
 
         return score_again
 
@@ -147,26 +170,25 @@ class Scorer:
             causes.append((found.rows, self._causes(found, self.doubt.features[found.places], inputs)))
             widened, places = np.unique(found.rows, return_inverse=True)
             plain, centre = Intervals(centre[widened], np.array([lower[widened], upper[widened]])), centre.copy()
-            again = self.intervals_of(inputs, group, widened)
-            new = self.doubt.widened(x[:, widened], found._replace(rows=places), plain, again, rule, quantiles.trends)
-            centre[widened], (lower[widened], upper[widened]) = (
-                new.centre,
-                rule.nested(new.centre, *map(rule.limited, new.bounds)),
-            )
-        prediction = rule.prediction(centre, lower, upper)
-        return Scored(x, raw, band, group, prediction, lower, upper, widened, caveats.Caveats.of(causes))
+            held = quantiles.held(x[:, widened], take({column: inputs[column] for column in quantiles.reads}, widened))
+            followed = np.array([held.get(offset_of(name), np.zeros(len(widened))) for name in quantiles.targets]).T
+            again, found = self.intervals_of(held, group[widened]), found._replace(rows=places)
+            new = self.doubt.widened(x[:, widened], found, plain, again, rule, quantiles.trends, followed)
+            if not rule.keeps_centre:
+                centre[widened] = new.centre
+            lower[widened], upper[widened] = rule.nested(centre[widened], *map(rule.limited, new.bounds))
+        prediction = raw[:, :, 0, 1] if rule.keeps_centre else rule.prediction(centre, lower, upper)
+        return Scored(x, raw, band, group, centre, prediction, lower, upper, widened, caveats.Caveats.of(causes))
 
     def only(self, target: int) -> "Scorer":
-        all_, one = self.thresholds, [target]
-        own = Thresholds(all_.counts[:, one], all_.alphas[one], all_.source[:, one], all_.q[:, one], all_.baseline[one])
-        doubt = self.doubt and self.doubt.only(target)
+        own, doubt = self.thresholds.only(target), self.doubt and self.doubt.only(target)
         return replace(self, quantiles=self.quantiles.only(target), thresholds=own, doubt=doubt)
 
     def _plain_causes(self, inputs: Inputs, group: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         """The caveats that widen nothing: a given band with a part missing, and a group that calibration never saw."""
-        first = len(self.quantiles.encoder.features)
         marks = [
-            (~np.isfinite(inputs[column]), caveats.MISSING, first + i) for i, column in enumerate(self.quantiles.given)
+            (~np.isfinite(inputs[column]), caveats.MISSING, self.caveat_names.index(column.name))
+            for column in self.quantiles.given
         ]
         if self.groups.columns:
             marks.append((group == len(self.groups), caveats.UNKNOWN_GROUP, len(self.caveat_names) - 1))

@@ -6,14 +6,24 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from cqr_spark.checks.limits import check_limit
+from cqr_spark.conformal.distributions import Distribution
 from cqr_spark.errors import CQRError, listing, suggestion
+from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.localise.profile import cluster_profile
 from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.attribution import Attribute, Background, Shares
 from cqr_spark.scoring.feature_bins import FeatureBins
+from cqr_spark.scoring.outputs import Outputs
 from cqr_spark.scoring.scorer import Scorer
 from cqr_spark.scoring.tasks import Explain, Predict
 from cqr_spark.scoring.trained_rows import TrainedRows
+
+_NOT_STORED = (
+    "This model was saved in format 1, which did not store what {} need. Recalibrate it on labelled rows that did "
+    "not train it, or fit it again."
+)
 
 
 @dataclass(frozen=True)
@@ -46,11 +56,18 @@ class State:
     bins: FeatureBins | None = None
     adaptive_alphas: np.ndarray | None = None
     """[target, level]: where the adaptive level stands, before it is clipped to what the rows can support."""
+    distributions: list[Distribution] | None = None
+    """One for each target. A model of format 1 has none until it is recalibrated."""
+    background: Background | None = None
 
     @property
     def columns(self) -> list[Column]:
         """The columns that a table must have to be scored."""
         return self.scorer.quantiles.required + self.scorer.groups.columns
+
+    @property
+    def clusters(self) -> list[Clusters]:
+        return [one.clusters for one in self.localisations]
 
     @property
     def time_zone(self) -> str:
@@ -59,6 +76,30 @@ class State:
     @cached_property
     def predict_task(self) -> Predict:
         return Predict(self.scorer)
+
+    def outputs_task(self, quantiles: list[float], above: list[float | str], mean: bool) -> Predict:
+        if not (quantiles or above or mean):
+            return self.predict_task
+        if self.distributions is None:
+            raise CQRError(_NOT_STORED.format("quantiles, above and mean"))
+        return Predict(self.scorer, Outputs(self.distributions, quantiles, above, mean))
+
+    def attribute_task(self, target: str | None, alpha: float | None) -> Attribute:
+        """For the target and the level that are named, and otherwise for all."""
+        quantiles = self.scorer.quantiles
+        if self.distributions is None:
+            raise CQRError(_NOT_STORED.format("attributions"))
+        if self.background is None:
+            raise CQRError("This model has no features to attribute its widths to. Fit it with `features`.")
+        t, level = self.position(target or quantiles.targets[0], alpha or quantiles.rule.alphas[0])
+        targets = range(len(quantiles.targets)) if target is None else [t]
+        levels = list(range(len(quantiles.rule.alphas))) if alpha is None else [level]
+        check_limit("attributed widths (targets × levels)", len(targets) * len(levels))
+        for own in (own for own in targets if own not in self._shares):
+            stand_ins = self.background.stand_ins[own] if self.background.stand_ins else []
+            self._shares[own] = Shares.of(self.scorer.only(own), stand_ins, self.background.x)
+        whole = self.scorer if target is None else self.scorer.only(t)
+        return Attribute([self._shares[own] for own in targets], levels, whole)
 
     def explain_task(self, trace: bool, target: str | None, alpha: float | None) -> Explain:
         key = (*self.position(target, alpha), trace)
@@ -82,6 +123,10 @@ class State:
             if value is not None and value not in known:
                 raise CQRError(f"This model has no {name} {value!r}. {suggestion(str(value), map(str, known))}")
         return 0 if target is None else targets.index(target), 0 if alpha is None else alphas.index(alpha)
+
+    @cached_property
+    def _shares(self) -> dict[int, Shares]:
+        return {}
 
     @cached_property
     def _last_explained(self) -> dict[tuple[int, int, bool], Explain]:

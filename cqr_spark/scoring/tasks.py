@@ -8,7 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from cqr_spark.conformal.metrics import interval_score
+from cqr_spark.conformal.distributions import Distribution
+from cqr_spark.conformal.metrics import CRPS_LEVELS, crps, interval_score
 from cqr_spark.conformal.thresholds import CALIBRATED_ON
 from cqr_spark.doubt.caveats import CAVEAT
 from cqr_spark.localise import explanation
@@ -16,6 +17,7 @@ from cqr_spark.localise.clusters import Clusters
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.schema.categories import Groups
 from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.scoring.outputs import Outputs, rows_of
 from cqr_spark.scoring.scorer import Quantiles, Scored, Scorer, unique
 
 METHODS = ["cqr", "fixed_width", "uncalibrated"]
@@ -46,20 +48,34 @@ class Summary(_Reads, Protocol):
 @dataclass(frozen=True)
 class Predict:
     scorer: Scorer
+    outputs: Outputs | None = None
 
     @cached_property
     def columns(self) -> list[Column]:
-        return self.scorer.read()
+        return unique(self.scorer.read() + (self.outputs.columns if self.outputs else []))
 
     @cached_property
     def fields(self) -> dict[str, str]:
         fields: dict[str, str] = {}
         for target, level in np.ndindex(self.scorer.thresholds.alphas.shape):
             fields |= interval_fields(self.scorer, target, level)
-        return fields | caveat_field(self.scorer)
+        return fields | caveat_field(self.scorer) | dict.fromkeys(self._more, "double")
+
+    @cached_property
+    def _more(self) -> list[str]:
+        targets = range(len(self.scorer.quantiles.targets))
+        return [self.scorer.name(name, t) for t in targets for name in self.outputs.names] if self.outputs else []
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
-        return self.named(self.scorer.score(inputs, rows))
+        scored, rule = self.scorer.score(inputs, rows), self.scorer.quantiles.rule
+        if self.outputs is None:
+            return self.named(scored)
+        more = [one for t in range(len(rule.floor)) for one in self.outputs.values(rule, scored, t, inputs)]
+        return self.named(scored) | dict(zip(self._more, more))
+
+    def only(self, target: int) -> "Predict":
+        outputs = self.outputs and replace(self.outputs, distributions=[self.outputs.distributions[target]])
+        return Predict(self.scorer.only(target), outputs)
 
     def named(self, scored: Scored) -> dict[str, Any]:
         scorer = self.scorer
@@ -174,17 +190,18 @@ class Assess:
     """
 
     scorer: Scorer
+    distributions: list[Distribution] | None = None
 
     @cached_property
     def columns(self) -> list[Column]:
-        return unique(Predict(self.scorer).columns + self.scorer.quantiles.labels)
+        return unique(Predict(self.scorer).columns + self.scorer.quantiles.labels + self.scorer.quantiles.weights)
 
     @cached_property
     def fields(self) -> dict[str, str]:
         each = {"miss": "int", "width": "double", "score": "double"}
         return {
             **{"row": "int", "interval": "int", "group": "int", "y": "double", "prediction": "double"},
-            **{"crossed": "boolean", "collapsed": "boolean", CAVEAT: "string"},
+            **{"crossed": "boolean", "collapsed": "boolean", CAVEAT: "string", "weight": "double", "crps": "double"},
             **{f"{method}_{name}": kind for method in METHODS for name, kind in each.items()},
         }
 
@@ -197,7 +214,10 @@ class Assess:
         scored = self.scorer.score(inputs, rows)
         raw, band, group = scored.raw_band, scored.band, scored.group
         y = np.stack([inputs[label] for label in quantiles.labels], axis=1)
-        kept = np.isfinite(y)[:, :, None] & np.isfinite(band[..., 1])
+        weight, whole = quantiles.weights_of(inputs, rows), np.zeros(y.shape)
+        for t in range(len(self.distributions or [])):
+            whole[:, t] = crps(y[:, t], rows_of(self.distributions or [], rule, scored, t).quantiles(CRPS_LEVELS))
+        kept = np.isfinite(y)[:, :, None] & np.isfinite(band[..., 1]) & (weight > 0)[:, None, None]
         row, target, level = np.nonzero(kept)
         baseline = self.scorer.thresholds.baseline
         bounds = [
@@ -211,6 +231,8 @@ class Assess:
             "interval": (target * len(rule.alphas) + level).astype(np.int32),
             "group": group[row].astype(np.int32),
             "y": label,
+            "weight": weight[row],
+            "crps": whole[row, target],
             "prediction": scored.prediction[row, target],
             CAVEAT: scored.caveats.in_words(rows, self.scorer.caveat_names)[row],
             "lower": bounds[0][0][kept],

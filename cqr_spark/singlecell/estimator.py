@@ -69,6 +69,8 @@ class CellCQR:
         self.cell_settings = CellSettings(**{k: v for k, v in settings.items() if k in CellSettings.model_fields})
         self._given = {k: v for k, v in settings.items() if k in Settings.model_fields}
         self.settings = Settings(**self._given)
+        if self.settings.cross_folds:
+            raise CQRError("cross_folds is not for cells, whose features may not see a calibration cell. Leave it out.")
         if not self.settings.quantile_model.trains:
             raise CQRError(
                 "CellCQR trains its own model. For predictions that exist already, use CQR on a table of them."

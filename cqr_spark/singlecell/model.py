@@ -18,7 +18,7 @@ from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.model import BuiltOnTable, CQRModel
 from cqr_spark.results import Drift, Evaluation
-from cqr_spark.settings import DriftSettings, RecalibrationSettings
+from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings
 from cqr_spark.singlecell.annotate import write_h5ad
 from cqr_spark.singlecell.preparation import Preparation, Source
 from cqr_spark.singlecell.recipe import INDICES, VALUES
@@ -52,8 +52,8 @@ class CellModel(BuiltOnTable):
     def settings(self) -> dict[str, Any]:
         return self.model.settings
 
-    @takes(CellInput)
-    def transform(self, data: Any, *, prefix: str = "", **where: Any) -> DataFrame:
+    @takes(OutputSettings, CellInput)
+    def transform(self, data: Any, *, prefix: str = "", **options: Any) -> DataFrame:
         """Return a Spark frame of `cell_id` and the `obs` columns, with `CD4_prediction`, `CD4_lower` and so on.
 
         Parameters
@@ -64,8 +64,25 @@ class CellModel(BuiltOnTable):
             Put before the name of each new column.
         {settings}
         """
-        source = self._open(data, where)
-        return self._without_features(self.model.transform(self.preparation.table(source, False), prefix=prefix)).drop(
+        rows = self.preparation.table(self._open(data, options, OutputSettings.model_fields), False)
+        return self._without_features(self.model.transform(rows, prefix=prefix, **options)).drop(NUMBER)
+
+    @takes(CellInput)
+    def attribute(
+        self, data: Any, *, target: str | None = None, alpha: float | None = None, prefix: str = "", **where: Any
+    ) -> DataFrame:
+        """Do as `transform`, and add the columns of `CQRModel.attribute`.
+
+        Parameters
+        ----------
+        data : path, AnnData or table
+            The cells to explain.
+        target, alpha, prefix
+            As for `CQRModel.attribute`.
+        {settings}
+        """
+        rows = self.preparation.table(self._open(data, where), False)
+        return self._without_features(self.model.attribute(rows, target=target, alpha=alpha, prefix=prefix)).drop(
             NUMBER
         )
 
@@ -117,7 +134,8 @@ class CellModel(BuiltOnTable):
         output : str or path
             The file to write, as a path or a URI.
         explain : bool, default False
-            Whether to give the columns of `explain`, which also takes `target` and `alpha`.
+            Whether to give the columns of `explain`, which also takes `target` and `alpha`. Otherwise `quantiles`,
+            `above` and `mean` may be given, as for `transform`.
         overwrite : bool, default False
             Whether `output` may be replaced.
         prefix : str, optional
@@ -133,7 +151,7 @@ class CellModel(BuiltOnTable):
             proteins=options.get("proteins"),
         )
         check_target(output, overwrite)
-        source = self._open(data, options, _EXPLAINING if explain else [])
+        source = self._open(data, options, _EXPLAINING if explain else OutputSettings.model_fields)
         if not isinstance(source, FileCells) or options.get("trace"):
             raise CQRError("An .h5ad output needs a single-cell file as input, and cannot hold a trace. Write a table.")
         with plain_errors():

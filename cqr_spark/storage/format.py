@@ -14,7 +14,9 @@ from cqr_spark.runtime.blobs import ROOT, from_blobs, to_blobs
 
 PARTS = {
     "model": ("model:CQRModel", "settings summary state file_memory"),
-    "state": ("scoring.state:State", "scorer localisations taught bins adaptive_alphas"),
+    "state": ("scoring.state:State", "scorer localisations taught bins adaptive_alphas distributions background"),
+    "distribution": ("conformal.distributions:Distribution", "least_slope limits whole roots nodes shapes pulls"),
+    "background": ("scoring.attribution:Background", "x stand_ins"),
     "taught": ("scoring.state:Taught", "guarded rows strangers"),
     "trained rows": ("scoring.trained_rows:TrainedRows", "encoder targets hashes complete"),
     "strangers": ("scoring.state:Strangers", "features reach always"),
@@ -27,9 +29,9 @@ PARTS = {
     "guesses": ("doubt.guesses:Guesses", "features quantiles categorical spread precision predictors"),
     "predictor": ("doubt.guesses:Predictor", "place booster errors"),
     "scorer": ("scoring.scorer:Scorer", "quantiles groups thresholds name_targets name_levels gives_caveats doubt"),
-    "quantiles": ("scoring.scorer:Quantiles", "targets rule encoder bands time_zone trends"),
+    "quantiles": ("scoring.scorer:Quantiles", "targets rule encoder bands time_zone trends weight"),
     "rule": ("conformal.intervals:Rule", "score tails alphas floor ceiling integer min_width centre"),
-    "thresholds": ("conformal.thresholds:Thresholds", "counts alphas source q baseline"),
+    "thresholds": ("conformal.thresholds:Thresholds", "counts alphas source q baseline weights"),
     "column": ("schema.columns:Column", "name kind"),
     "categories": ("schema.categories:Categories", "values typed"),
     "groups": ("schema.categories:Groups", "columns categories members"),
@@ -41,13 +43,22 @@ PARTS = {
         "quantile_models.location_scale.band:LocationScaleBand",
         "used warp linear linear_weight network network_weight centre centre_weights scale scale_unit edges",
     ),
+    "around band": ("quantile_models.around.band:AroundBand", "target source errors stand_in offsets used"),
+    "column source": ("quantile_models.around.sources:ColumnSource", "columns"),
+    "booster source": ("quantile_models.around.sources:BoosterSource", "encoder booster"),
+    "object source": ("quantile_models.around.sources:ObjectSource", "estimator inputs sizes"),
+    "typed column": ("quantile_models.around.frames:TypedColumn", "column dtype categories null_is_none time_zone"),
+    "estimator": ("quantile_models.around.estimators:SavedEstimator", "skops"),
     "warp": ("quantile_models.location_scale.warp:Warp", "least greatest origin bend mean spread"),
     "linear part": ("quantile_models.location_scale.linear:LinearPart", "numeric standard pairs slopes"),
     "network": ("quantile_models.location_scale.network:Network", "one_hot weights biases"),
     "localisation": ("localise.localisation:Localisation", "clusters counts weights sizes min_neighbours steps"),
     "clusters": ("localise.clusters:Clusters", "embedding centroids radius sampled"),
     "embedding": ("localise.embedding:Embedding", "numeric mean spread one_hot weight"),
-    "score counts": ("localise.counts:ScoreCounts", "pool score cluster count covered unclustered pools clusters"),
+    "score counts": (
+        "localise.counts:ScoreCounts",
+        "pool score cluster count covered unclustered pools clusters weight",
+    ),
     "forecaster": (
         "forecasting.fitted:FittedForecaster",
         "settings frequency time_zone season limits pooled model file_memory",
@@ -97,6 +108,7 @@ def encode(model: Any) -> dict[str, bytes]:
     by_class = {f"cqr_spark.{home}": (tag, fields.split()) for tag, (home, fields) in PARTS.items()}
 
     def describe(kind: type) -> tuple[str, list[str]]:
+        kind = getattr(kind, "stored_as", kind)
         if (found := by_class.get(f"{kind.__module__}:{kind.__qualname__}")) is None:
             raise CQRError(f"The model holds a {kind.__name__}, which is no part of the stored format.")
         return found

@@ -118,6 +118,7 @@ def test_nan_on_spark_is_what_missing_is_on_pandas_in_wide_tables_too(spark):
 
 
 @pytest.mark.parametrize("settings", [{}, {"features": "x", "calibrate_by": "g", "alpha": [0.1, 0.3]}])
+@pytest.mark.slow
 def test_the_paths_for_large_tables_agree_too(spark, monkeypatch, settings):
     monkeypatch.setattr("cqr_spark.fitting.evaluation._ON_THE_DRIVER", 0)
     monkeypatch.setattr("cqr_spark.fitting.samples._SKETCH_ROWS", 20_000)

@@ -56,7 +56,7 @@ def test_the_adaptive_level_moves_by_each_windows_misses():
         assert model.q_hat == oracles.threshold(oracles.cqr_scores(window), round(alpha, 6))
 
 
-def test_matching_clusters_closes_most_of_a_covariate_shift():
+def test_matching_closes_most_of_a_covariate_shift():
     rows, new = given_bands(6000), given_bands(40_000, 1).query("x > 7")
     model = CQR(target="y", features="x", quantile_model=GIVEN).fit(rows)
     matched = model.recalibrate(rows, match=new.drop(columns="y"))
@@ -64,4 +64,6 @@ def test_matching_clusters_closes_most_of_a_covariate_shift():
         new["y"].between(out["lower"], out["upper"]).mean() for out in (model.transform(new), matched.transform(new))
     )
     assert before < 0.83 and after == pytest.approx(0.9, abs=0.02)
+    assert matched.summary["effective_calibration_rows"] == pytest.approx(0.3 * 6000, rel=0.1)
+    assert not matched.monitor(new[:3000]).drifted
     assert matched.explain(new[:50])["upper"].equals(matched.transform(new[:50])["upper"])

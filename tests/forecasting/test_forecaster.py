@@ -96,6 +96,7 @@ def test_recalibrating_on_a_noisier_history_restores_coverage_without_training(f
 
 
 @pytest.mark.parametrize("refit", [False, True])
+@pytest.mark.slow
 def test_each_window_of_a_backtest_is_a_forecast_from_what_came_before(spark, refit):
     rows, forecaster = sales(20, 60).drop(columns=["promo", "shop"]), Forecaster(**SETTINGS)
     backtest, fitted, parts = forecaster.backtest(rows, windows=2, refit=refit), None, []
@@ -113,6 +114,7 @@ def test_each_window_of_a_backtest_is_a_forecast_from_what_came_before(spark, re
     assert refit or backtest.to_html().count("<img") == 2
 
 
+@pytest.mark.slow
 def test_periods_and_another_zones_days_come_back_as_they_were_given(spark):
     rows = sales(20, 68).drop(columns=["promo", "shop"])  # New York's clocks change on the second day ahead.
     for convert in (lambda ds: ds.dt.tz_localize("America/New_York"), lambda ds: ds.dt.to_period("D")):

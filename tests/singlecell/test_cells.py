@@ -93,6 +93,7 @@ def test_every_layout_read_by_executors_gives_the_same_bounds(fitted, expected, 
     pd.testing.assert_frame_equal(collect(out), expected, check_exact=True)
 
 
+@pytest.mark.slow
 def test_10x_files_and_spark_tables_give_the_same_predictions(spark, tmp_path):
     data = cells(400)
     counts = sparse.hstack([data.X, data.obsm["protein_expression"].to_numpy()]).tocsr().astype(int)

@@ -23,7 +23,7 @@ _BATCH = 16_384
 
 
 class _Ops:
-    minimum, maximum, finite = np.minimum, np.maximum, np.isfinite
+    minimum, maximum, finite, ceiling = np.minimum, np.maximum, np.isfinite, np.ceil
 
     def __init__(self, rows: int) -> None:
         self._rows = rows
@@ -87,6 +87,8 @@ class PandasTable:
     def read(self, column: Column, role: str = "column") -> Value:
         if column in self._read:
             return self._read[column]
+        if column.name in self._added:
+            return self._added[column.name]
         values = self._series(self.header.find(column.name, role))
         # pandas gives a column of nothing but NaN a numeric type.
         if column.kind != "number" and values.dtype.kind == "f" and values.isna().all():
@@ -161,6 +163,7 @@ class PandasTable:
         wanted: pd.DataFrame,
         members: pd.DataFrame | None = None,
         sample: Sampled | None = None,
+        weight: Value | None = None,
     ) -> np.ndarray:
         found = np.empty(len(wanted))
         for of, own in wanted.reset_index(drop=True).groupby("of"):
@@ -170,10 +173,16 @@ class PandasTable:
                 cell = np.append(cells.to_numpy(), -1)[cells.index.get_indexer(self["group"])]
             counted = ~np.isnan(value) & (cell >= 0)
             value, cell = value[counted], cell[counted]
-            if not np.array_equal(np.bincount(cell, minlength=len(wanted))[own.index], own["n"]):
+            copies = None if weight is None else weight[counted]
+            if not np.array_equal(np.bincount(cell, copies, len(wanted))[own.index], own["n"]):
                 raise CQRError(CHANGING_TABLE)
-            ordered = np.sort(value) if members is None else value[np.lexsort([value, cell])]
-            found[own.index] = ordered[own["n"].cumsum() - own["n"] + own["k"] - 1]
+            ranks = (own["n"].cumsum() - own["n"] + own["k"]).to_numpy()
+            if members is None and copies is None:
+                found[own.index] = np.sort(value)[ranks - 1]
+            else:
+                order = np.lexsort([value, cell])
+                places = ranks - 1 if copies is None else np.searchsorted(copies[order].cumsum(), ranks)
+                found[own.index] = value[order[places]]
         return found + 0.0
 
     def fetch(self, columns: Sequence[Column], **values: Value) -> tuple[Inputs, pd.DataFrame]:
@@ -194,6 +203,9 @@ class PandasTable:
             for c in columns
         }
         return pd.DataFrame(found)
+
+    def pandas_types(self, names: list[str]) -> pd.DataFrame:
+        return self.frame.iloc[:0, [self._places[name] for name in names]]
 
     def map(self, task: Task, **keep: Value) -> Self:
         parts = []
@@ -216,7 +228,7 @@ class PandasTable:
             self.header.find(column.name)
         found = {prefix + name: values for name, values in self._results(task).items()}
         text = [prefix + name for name, kind in task.fields.items() if kind == "string"]
-        return beside(self._given, pd.DataFrame(found, index=self.frame.index), text)
+        return beside(self._given, pd.DataFrame(found, index=self.frame.index, copy=False), text)
 
     def kept(self) -> AbstractContextManager[Self]:
         return nullcontext(self)

@@ -19,7 +19,7 @@ from cqr_spark.engines.protocol import DECILES, How, Ops, Sampled, for_each_here
 from cqr_spark.engines.spark import udf
 from cqr_spark.engines.spark.columns import SparkColumns, col, finite
 from cqr_spark.engines.spark.exchange import Parcel, collect, distribute, is_connect, kept
-from cqr_spark.engines.spark.order_statistics import order_statistics
+from cqr_spark.engines.spark.order_statistics import COPIES, order_statistics
 from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.runtime.blobs import pack, unpack
 from cqr_spark.schema.columns import Column, Inputs
@@ -43,6 +43,9 @@ class _Ops:
 
     def maximum(self, one: Any, other: Any) -> SparkColumn:
         return F.greatest(F.lit(one), F.lit(other))
+
+    def ceiling(self, value: SparkColumn) -> SparkColumn:
+        return F.ceil(value).cast("double")
 
     def present(self, value: SparkColumn) -> SparkColumn:
         return value.isNotNull() & ~F.isnan(value)
@@ -93,7 +96,9 @@ class SparkTable(SparkColumns):
         # The condition always holds, and keeps the optimiser from looking into a value. Given a filter on a hash of k
         # columns, it would derive 2^k others.
         hidden = (F.when(F.spark_partition_id() >= 0, value).alias(name) for name, value in values.items())
-        return self.over(self.frame.select("*", *hidden))
+        other = self.over(self.frame.select("*", *hidden))
+        other._read = self._read | {Column(name, "number"): col(name) for name in values}
+        return other
 
     def only(self, values: dict[str, SparkColumn]) -> Self:
         return type(self)(self.frame.select(*(value.alias(name) for name, value in values.items())), self.time_zone)
@@ -146,10 +151,16 @@ class SparkTable(SparkColumns):
         return grouped, [*by, *names[len(by) :], *totals]
 
     def order_statistics(
-        self, values: list, wanted: pd.DataFrame, members: pd.DataFrame | None = None, sample: Sampled | None = None
+        self,
+        values: list,
+        wanted: pd.DataFrame,
+        members: pd.DataFrame | None = None,
+        sample: Sampled | None = None,
+        weight: SparkColumn | None = None,
     ) -> np.ndarray:
         sketched: Any = sample.sample if sample else self
-        return order_statistics(self.frame, values, wanted, members, sketched.frame, sample.rate if sample else 1.0)
+        rows = self.frame.withColumn(COPIES, F.lit(1) if weight is None else weight.cast("long"))
+        return order_statistics(rows, values, wanted, members, sketched.frame, sample.rate if sample else 1.0)
 
     def fetch(self, columns: Sequence[Column], **values: SparkColumn) -> tuple[Inputs, pd.DataFrame]:
         sent, receiver = self.send(columns)
@@ -166,6 +177,12 @@ class SparkTable(SparkColumns):
         values = [self.read(c) if c.kind in ("number", "array") else col(self.header.find(c.name)) for c in columns]
         rows = collect(self.select(values, order=order).orderBy("order").limit(count)).sort_values("order")
         return rows.drop(columns="order").set_axis([c.name for c in columns], axis=1).reset_index(drop=True)
+
+    def pandas_types(self, names: list[str]) -> pd.DataFrame:
+        kinds, plain = self.header.kinds, {"time": "datetime64[ns]", "text": object, "array": object}
+        numbers = {"boolean": bool, "float": "float32", **dict.fromkeys(["byte", "short", "integer", "long"], "int64")}
+        dtypes = [plain.get(kinds[name]) or numbers.get(self.types[name].typeName(), float) for name in names]
+        return pd.DataFrame({i: pd.Series(dtype=dtype) for i, dtype in enumerate(dtypes)})
 
     def map(self, task: Task, **keep: SparkColumn) -> Self:
         return type(self)(udf.map_batches(self, task, **keep), self.time_zone)

@@ -26,8 +26,13 @@ class LinearPart:
         return np.concatenate([x, first + second, first - second, np.zeros((2, x.shape[1]))])
 
 
-def learn_linear(x: np.ndarray, t: np.ndarray, categorical: list[int], folds: list) -> tuple[LinearPart, np.ndarray]:
-    """Ridge regression with the penalty that is best out of fold; and its out-of-fold predictions."""
+def learn_linear(
+    x: np.ndarray, t: np.ndarray, root: np.ndarray, categorical: list[int], folds: list
+) -> tuple[LinearPart, np.ndarray]:
+    """Ridge regression with the penalty that is best out of fold; and its out-of-fold predictions.
+
+    `root` is the square root of each row's weight.
+    """
     sample = np.where(np.isfinite(x[:, :_SAMPLE]), x[:, :_SAMPLE], np.nan)
     numeric = np.setdiff1d(np.flatnonzero(~np.isnan(sample).all(axis=1)), categorical)
     standard = np.empty((len(numeric), 4))
@@ -37,6 +42,8 @@ def learn_linear(x: np.ndarray, t: np.ndarray, categorical: list[int], folds: li
         row[:] = clipped.min(), clipped.max(), clipped.mean(), clipped.std() if np.ptp(clipped) else np.inf
     z = _standardise(np.ascontiguousarray(x), numeric, standard)
 
+    related = _related_pairs(z, z @ z.T / len(t))
+    z, t = z * root, t * root
     gram, moment = z @ z.T, z @ t
     held = [(rows, z[:, rows]) for _, rows in folds]
     rest = [(gram - part @ part.T, moment - part @ t[rows], part @ part.T, part @ t[rows]) for rows, part in held]
@@ -50,8 +57,8 @@ def learn_linear(x: np.ndarray, t: np.ndarray, categorical: list[int], folds: li
     by_fold = slopes(min(np.logspace(-2, 4, 13), key=error))
     out_of_fold = np.zeros(len(t))
     for (rows, part), own in zip(held, by_fold):
-        out_of_fold[rows] = weighted_sum(np.ascontiguousarray(part), own)
-    return LinearPart(numeric, standard, _related_pairs(z, gram / len(t)), np.mean(by_fold, axis=0)), out_of_fold
+        out_of_fold[rows] = weighted_sum(np.ascontiguousarray(part), own) / root[rows]
+    return LinearPart(numeric, standard, related, np.mean(by_fold, axis=0)), out_of_fold
 
 
 def _related_pairs(z: np.ndarray, correlation: np.ndarray) -> np.ndarray:

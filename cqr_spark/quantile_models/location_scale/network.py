@@ -4,10 +4,14 @@ One is trained for each fold, all in the same array operations, which on small t
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from cqr_spark.runtime.jit import kernel
+
+if TYPE_CHECKING:
+    from cqr_spark.quantile_models.boosting import Trainer
 
 _UNITS, _CATEGORIES, _MOST_INPUTS = 64, 8, 192
 _RATE, _DECAY, _HUBER, _WHITENING = 0.015, 0.1, 0.3, 0.05
@@ -33,11 +37,9 @@ def _inputs(z: np.ndarray, x: np.ndarray, one_hot: np.ndarray) -> np.ndarray:
     return np.concatenate([z, x[one_hot[:, 0]] == one_hot[:, 1:]], dtype=np.float32)
 
 
-def train_network(
-    z: np.ndarray, x: np.ndarray, t: np.ndarray, categorical: list[int], folds: list, seed: int
-) -> Network:
+def train_network(z: np.ndarray, x: np.ndarray, t: np.ndarray, folds: list, trainer: "Trainer") -> Network:
     """Adam on Huber's loss, with the weights averaged along the way and kept from where held-out error was least."""
-    common = [(feature, code) for code in range(_CATEGORIES) for feature in categorical]
+    common = [(feature, code) for code in range(_CATEGORIES) for feature in trainer.categorical]
     one_hot = np.array(common[: _MOST_INPUTS - len(z)], dtype=np.int64).reshape(-1, 2)
     inputs = _inputs(z, x, one_hot).T
     # Whitening lets it see small differences between features that move together.
@@ -46,7 +48,7 @@ def train_network(
     whiten = axes / np.sqrt(variances + _WHITENING) @ axes.T
     inputs, t = (inputs - mean.astype(np.float32)) @ whiten.astype(np.float32), t.astype(np.float32)
 
-    rng, count = np.random.default_rng(seed), len(folds)
+    rng, count = np.random.default_rng(trainer.seed), len(folds)
     steps, batch = int(np.clip(2 * len(t), 300, 3_000)), 128 if count > 1 else 512
     shapes = [(inputs.shape[1], _UNITS), (_UNITS, _UNITS), (_UNITS, 1), (1, _UNITS), (1, _UNITS), (1, 1)]
     spreads = [max(inputs.shape[1], 1) ** -0.5, _UNITS**-0.5, 0.1 * _UNITS**-0.5, 0.3, 0.3, 0.0]
@@ -58,7 +60,9 @@ def train_network(
     flat = (rng.normal(size=ends[-1]) * np.repeat(spreads, np.diff(ends, prepend=0))).astype(np.float32)
     gradient, momentum, size = (np.zeros_like(flat) for _ in range(3))
     averaged, now, slopes = flat.copy(), layers(flat), layers(gradient)
-    drawn = np.stack([rng.choice(train, (steps, batch)) for train, _ in folds], axis=1)
+    weight = trainer.weight
+    chances = [None if weight is None else weight[train] / weight[train].sum() for train, _ in folds]
+    drawn = np.stack([rng.choice(train, (steps, batch), p=p) for (train, _), p in zip(folds, chances)], axis=1)
     held = [(inputs[rows[:5_000]], t[rows[:5_000]]) for _, rows in folds]
     least, best, best_step = np.inf, averaged, 0
     for step, rows in enumerate(drawn, 1):

@@ -26,6 +26,8 @@ from cqr_spark.trees.forest import Forest
 _SMALL, _MEDIUM, _LARGE = 3_000, 25_000, 100_000
 """Rows up to which there are 8, 5 and 3 folds. Beyond, one holdout is as good, and far quicker."""
 _MOST_FEATURES = 128
+_DEEP = 2
+"""The place of the deep trees among the members."""
 _NOISE_ROWS = 120_000
 """The noise is smoother than the signal, and this many rows are enough to learn it."""
 _SHARED = {"min_data_in_bin": 1, "feature_pre_filter": False, "feature_fraction_bynode": 0.7}
@@ -51,23 +53,22 @@ def train_location_scale(
     if len(used) < len(x):
         x, trainer = x[used], replace(trainer, categorical=np.flatnonzero(np.isin(used, trainer.categorical)).tolist())
 
-    linear, linear_held = learn_linear(x, t, trainer.categorical, folds)
+    root = np.ones(n) if trainer.weight is None else np.sqrt(trainer.weight)
+    linear, linear_held = learn_linear(x, t, root, trainer.categorical, folds)
     z = linear.standardised(x)
     x, trend = linear.extend(x, z), weighted_sum(z, linear.slopes)
     # Each member is its parameters, and the share of the linear trend that it starts from.
-    members = [(overridden(ours, params), share) for ours, share in _centre_members(n)]
+    members = [(overridden(ours, params), share) for ours, share in _centre_members(trainer, x[:-2], t)]
     jobs = [
         partial(Trainer.cross_train, params=own, x=x[:-2], y=t - share * trend, folds=folds) for own, share in members
     ]
-    *centres, network = _together(
-        trainer, [*jobs, lambda _: train_network(z, x, t, trainer.categorical, folds, trainer.seed)], n <= _MEDIUM
-    )
+    *centres, network = _together(trainer, [*jobs, lambda _: train_network(z, x, t, folds, trainer)], n <= _MEDIUM)
 
     held = np.sort(np.concatenate([rows for _, rows in folds]))
     trees_held = [_by_trees(boosters, x, folds) + one[1] * linear_held for boosters, one in zip(centres, members)]
     network_held = _out_of_fold(n, folds, lambda k, rows: network.by_fold(z[:, rows], x[:, rows])[k])
     guesses = np.array([*trees_held, network_held, linear_held])[:, held]
-    weights = _blend(guesses, t[held])
+    weights = _blend(guesses, t[held], root[held], _DEEP if len(members) > _DEEP else None)
 
     if _SMALL < n <= _MEDIUM:  # Two boosters on all the rows do better than five on most, and are quicker to evaluate.
         for i in np.flatnonzero(weights[: len(members)]):
@@ -75,6 +76,7 @@ def train_location_scale(
 
     rows = held[:_NOISE_ROWS]
     x, folds = x[:, rows], make_folds(unit[rows], min(count, 5))
+    trainer = trainer if trainer.weight is None else replace(trainer, weight=trainer.weight[rows])
     x[-2] = (weights @ guesses)[:_NOISE_ROWS]
     residual = t[rows] - x[-2]
     size = np.abs(residual) + max(1e-3 * np.abs(residual).mean(), 1e-12)  # The gamma loss cannot take 0.
@@ -112,7 +114,8 @@ def make_folds(unit: np.ndarray, count: int) -> Folds:
     return [(np.flatnonzero(fold != name), np.flatnonzero(fold == name)) for name in names]
 
 
-def _centre_members(n: int) -> list[tuple[dict[str, Any], float]]:
+def _centre_members(trainer: Trainer, x: np.ndarray, t: np.ndarray) -> list[tuple[dict[str, Any], float]]:
+    n = len(t)
     shared = _SHARED | {"num_leaves": int(np.clip(np.sqrt(n) / 1.5, 8, 96)), "lambda_l2": 1, "min_data_per_group": 10}
     shared |= {"num_iterations": 500, "early_stopping_round": 20}
     robust = shared | {"objective": "huber", "feature_fraction_bynode": 0.5}
@@ -121,7 +124,16 @@ def _centre_members(n: int) -> list[tuple[dict[str, Any], float]]:
         return [(robust | quick | {"min_data_in_leaf": 20, "early_stopping_round": 10}, 0.0)]
     bagged = {"alpha": 0.2, "learning_rate": 0.13, "min_data_in_leaf": 5, "bagging_fraction": 0.8, "bagging_freq": 1}
     random = {"objective": "l2", "feature_fraction_bynode": 0.3, "learning_rate": 0.11, "min_data_in_leaf": 3}
-    return [(robust | bagged, 0.0), (shared | random, 1.0)]
+    return [(robust | bagged, 0.0), (shared | random, 1.0), (_deep_params(trainer, x, t), 0.0)]
+
+
+def _deep_params(trainer: Trainer, x: np.ndarray, t: np.ndarray) -> dict[str, Any]:
+    """A few deep trees, kept to the features that matter most. They win where those all but fix the target."""
+    deep = _SHARED | {"num_leaves": int(np.clip(len(t) // 8, 2, 250)), "min_data_in_leaf": 2, "learning_rate": 0.25}
+    deep |= {"feature_fraction_bynode": 1.0, "bagging_fraction": 0.7, "bagging_freq": 1, "max_bin": 255}
+    gains = split_gains([trainer.train(deep | {"num_iterations": 5}, x, t)], len(x))
+    favour = np.sqrt(gains / (gains.max() or 1)).round(3).clip(min=0.01)
+    return deep | {"feature_contri": favour.tolist(), "num_iterations": 40, "early_stopping_round": 4}
 
 
 def _refit(trainer: Trainer, params: dict[str, Any], by_fold: list[bytes], x: np.ndarray, t: np.ndarray) -> list[bytes]:
@@ -170,11 +182,18 @@ def _by_trees(boosters: list[bytes], x: np.ndarray, folds: Folds) -> np.ndarray:
     return _out_of_fold(x.shape[1], folds, lambda k, rows: Forest([boosters[k]]).predict(x[:, rows])[0])
 
 
-def _blend(guesses: np.ndarray, t: np.ndarray) -> np.ndarray:
-    """Weights that sum to 1. A member that adds next to nothing is not worth evaluating."""
-    weights = nnls(guesses.T, t)[0].round(6)
+def _blend(guesses: np.ndarray, t: np.ndarray, root: np.ndarray, loner: int | None) -> np.ndarray:
+    """Weights that sum to 1. A member that adds next to nothing is not worth evaluating.
+
+    The `loner` gets all the weight or none. Where it wins, it is nearly exact on most rows, which a blend would spoil.
+    """
+    each = np.eye(len(guesses))
+    others = 1.0 if loner is None else 1 - each[loner]
+    weights = nnls((guesses * root).T * others, t * root)[0].round(6)
     weights[weights < 0.03 * weights.sum()] = 0
-    return weights / weights.sum() if weights.any() else np.eye(len(weights))[0]
+    choices = [weights / weights.sum() if weights.any() else each[0], *([] if loner is None else [each[loner]])]
+    errors = [np.abs(t - own @ guesses) @ root**2 for own in choices]
+    return choices[int(errors[-1] < 0.95 * errors[0])]
 
 
 def _together(trainer: Trainer, jobs: Sequence[Callable[[Trainer], Any]], side_by_side: bool) -> list[Any]:

@@ -34,6 +34,10 @@ class Pretrained(Given):
 
     kind: Literal["pretrained"] = "pretrained"
 
+    @property
+    def holds_models(self) -> bool:
+        return True
+
     def fit(self, rows: FitRows) -> "tuple[Encoder, list[Band]]":
         from cqr_spark.quantile_models.pretrained.inputs import BoosterInputs, pretrained_band
         from cqr_spark.schema.features import choose_features
@@ -61,7 +65,7 @@ class Pretrained(Given):
         if not hasattr(booster, "model_to_string"):
             raise ValueError(
                 f"expected a LightGBM Booster or a fitted LGBMRegressor, and got {type(model).__name__}. "
-                "For any other model, put its predictions in columns and use Precomputed"
+                "For another quantile model, put its band in columns and use Precomputed. For a point model, use Around"
             )
         return booster.model_to_string().encode()
 

@@ -1,0 +1,77 @@
+"""Giving a user's model its columns in the types that it knows, whichever engine holds the table."""
+
+import io
+from dataclasses import dataclass
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from cqr_spark.schema.columns import Column
+
+
+@dataclass(frozen=True)
+class TypedColumn:
+    column: Column
+    dtype: str
+    """What pandas calls the type that it had at fit."""
+    categories: list | None
+    null_is_none: bool
+    """Whether missing text is None, and not NaN. An encoder takes those for two different categories."""
+    time_zone: str
+
+    def restored(self, values: Any) -> pd.Series:
+        """Turn a batch's values back into such a column."""
+        if self.column.kind == "time":
+            return self._times(values)
+        if self.column.kind == "text":
+            text = values.values.to_numpy(object)
+            values = np.where(pd.isna(text), None if self.null_is_none else np.nan, text)
+        series = pd.Series(values, dtype=values.dtype)
+        if self.categories is not None:
+            new = [one for one in series.dropna().drop_duplicates() if one not in self.categories]
+            return series.astype(object).astype(pd.CategoricalDtype([*self.categories, *new], self.dtype == "ordered"))
+        if self.column.kind != "number":
+            return series
+        whole = self.dtype.lower().startswith(("int", "uint", "bool")) and bool(np.all(values % 1 == 0))
+        return series.astype(bool if "bool" in self.dtype else np.int64) if whole else series.astype(self._floats)
+
+    @property
+    def _floats(self) -> str:
+        return "float32" if self.dtype == "float32" else "float64"
+
+    def _times(self, seconds: np.ndarray) -> pd.Series:
+        times = pd.Series(pd.to_datetime(np.rint(seconds * 1e6), unit="us"))
+        if self.dtype == "date":
+            return times.dt.date
+        if zone := self.dtype.partition(", ")[2].rstrip("]"):
+            return times.dt.tz_localize(self.time_zone, ambiguous=np.ones(len(times), bool)).dt.tz_convert(zone)
+        return times
+
+
+def typed_columns(columns: list[Column], types: pd.DataFrame, time_zone: str, model: Any) -> list[TypedColumn]:
+    """`types` has each of the columns in turn, as the table holds it."""
+    null_is_none, typed = _knows_none(model), []
+    for column, dtype in zip(columns, types.dtypes):
+        name, categories = "date" if column.kind == "time" and dtype.kind == "O" else str(dtype), None
+        if isinstance(dtype, pd.CategoricalDtype) and column.kind != "time":
+            name, categories = "ordered" if dtype.ordered else "category", dtype.categories.tolist()
+        typed.append(TypedColumn(column, name, categories, null_is_none, time_zone))
+    return typed
+
+
+def _knows_none(model: Any) -> bool:
+    """Whether any encoder or imputer within a model has learnt None as a value. Pickling visits them all."""
+    found: list[bool] = []
+
+    class Visitor(cloudpickle.Pickler):
+        def persistent_id(self, part: Any) -> Any:
+            if type(part).__module__.startswith("sklearn.") and not isinstance(part, type):
+                own = getattr(part, "__dict__", {})
+                found.extend(value is None for values in own.get("categories_", []) for value in values[-2:])
+                found.append(own.get("missing_values", 0) is None)
+            return 0 if isinstance(part, np.ndarray) else None
+
+    Visitor(io.BytesIO()).dump(model)
+    return any(found)

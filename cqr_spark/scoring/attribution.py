@@ -1,0 +1,186 @@
+"""`attribute`: each row's width as a base, plus a part for each feature."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cqr_spark.quantile_models.bands import BoosterBand, offset_of
+from cqr_spark.schema.columns import Column, Inputs
+from cqr_spark.scoring.scorer import Scored, Scorer, unique
+from cqr_spark.scoring.shapley import Plan
+from cqr_spark.scoring.tasks import Predict
+
+BASE, FROM, OTHERS = "base_width", "width_from_", "others"
+_MOST_NAMED, _MOST_TRIED, _TRIED_ROWS = 32, 256, 64
+
+
+@dataclass(frozen=True)
+class Background:
+    """What widths are compared with."""
+
+    x: np.ndarray
+    """[feature, row]: made-up rows, spread and related as the calibration rows are."""
+    stand_ins: list[list[BoosterBand]]
+    """[target][level]: where bands are columns, trees that imitate their widths from the features."""
+
+
+@dataclass(frozen=True)
+class Widths:
+    """One target's widths as a function of features alone, with the groups' mean threshold."""
+
+    scorer: Scorer
+    stand_ins: list[BoosterBand]
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        quantiles = self.scorer.quantiles
+        read = [band.used for band in self.stand_ins or quantiles.bands]
+        return np.unique(np.concatenate([*read, quantiles.trends.features])).astype(np.int64)
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        own = self.scorer.thresholds
+        counted = own.counts[:, 0] > 0
+        return own.q[:1] if len(own.q) == 1 else np.average(own.q[counted], 0, own.counts[counted, 0])[None]
+
+    def of_band(self, band: np.ndarray, q: np.ndarray) -> np.ndarray:
+        """``[level, row]``."""
+        rule = self.scorer.quantiles.rule
+        lower, upper = rule.intervals(band, q)
+        return rule.width(rule.prediction(band[:, :, 0, 1], lower, upper)[..., None], lower, upper)[:, 0].T
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if self.stand_ins:
+            return np.array([one.centre(x) for one in self.stand_ins])
+        quantiles = self.scorer.quantiles
+        band = quantiles.raw_band(x, {offset_of(quantiles.targets[0]): np.zeros(x.shape[1])})
+        return self.of_band(quantiles.rule.tidy(band), self.thresholds)
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How one target's widths are shared out."""
+
+    widths: Widths
+    names: list[str]
+    """The features that have a column, then any other columns that do, and last `OTHERS`."""
+    owner: np.ndarray
+    """For each row of the feature matrix, its place among `names`."""
+    references: np.ndarray
+    """The background, from narrowest to widest."""
+    usual: np.ndarray
+    """[name, level]: the background's mean parts. Few references are used, and taking these off mends their bias."""
+
+    @classmethod
+    def of(cls, scorer: Scorer, stand_ins: list[BoosterBand], background: np.ndarray) -> "Shares":
+        """`scorer` has one target."""
+        widths, quantiles = Widths(scorer, stand_ins), scorer.quantiles
+        names, owner = _features(widths, background)
+        more = [
+            column.name for column in [*scorer.groups.columns, *([] if quantiles.bands[0].given else quantiles.given)]
+        ]
+        names = [*dict.fromkeys([*names, *more]), OTHERS]
+        owner = np.where(owner < 0, len(names) - 1, owner)
+        references = background[:, np.argsort(widths(background).sum(axis=0), kind="stable")]
+        usual = cls(widths, names, owner, references, np.empty(0))._shapley(references)[1].mean(axis=-1)
+        return cls(widths, names, owner, references, usual)
+
+    def parts(self, scored: Scored) -> np.ndarray:
+        """Return the base and then each name's part, as ``[part, level, row]``. They add up to the width."""
+        scorer, widths, rule = self.widths.scorer, self.widths, self.widths.scorer.quantiles.rule
+        explained, parts = self._shapley(scored.x)
+        parts -= self.usual[..., None]
+        common, own = (widths.of_band(scored.band, q) for q in (widths.thresholds, scorer.thresholds.q[scored.group]))
+        final = rule.width(scored.prediction[..., None], scored.lower, scored.upper)[:, 0].T
+
+        given = [column.name for column in scorer.quantiles.given]
+        parts[self._places(given)[0] if len(given) == 1 else -1] += common - explained
+        for place in (groups := self._places([column.name for column in scorer.groups.columns])):
+            parts[place] += (own - common) / len(groups)
+        rows, columns = scored.caveats.rows, scored.caveats.columns
+        flagged = np.isin(rows, scored.widened) & (columns < len(scorer.quantiles.encoder.features))
+        rows, places = rows[flagged], self._places(scorer.caveat_names)[columns[flagged]]
+        share = (final - own)[:, rows] / np.bincount(rows, minlength=final.shape[1])[rows]
+        np.add.at(parts.swapaxes(1, 2), (places, rows), share.T)
+
+        base = np.broadcast_to(self._base[:, None], final.shape)
+        rest = final - base - parts.sum(axis=0)
+        parts[-1] += np.where(np.abs(rest) > 1e-13 * (np.abs(final) + np.abs(base)), rest, 0)
+        return np.where(np.isnan(final), np.nan, np.concatenate([base[None], parts])) + 0.0
+
+    @cached_property
+    def _base(self) -> np.ndarray:
+        return self.widths(self.references).mean(axis=1)
+
+    def _places(self, names: list[str]) -> np.ndarray:
+        return np.array([self.names.index(name) if name in self.names else -1 for name in names], np.int64)
+
+    @cached_property
+    def _game(self) -> tuple[Plan, np.ndarray, np.ndarray]:
+        """The plan, each player's place among `names`, and each matrix row's player."""
+        places, player = np.unique(self.owner[self.widths.used], return_inverse=True)
+        players = np.full(len(self.owner), -1)
+        players[self.widths.used] = player
+        return Plan.of(len(places)), places, players
+
+    def _shapley(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        plan, places, players = self._game
+        whole, values = plan.values(self.widths, x, self.references, players)
+        parts = np.zeros((len(self.names), *whole.shape))
+        parts[places] = values
+        return whole, parts
+
+
+def _features(widths: Widths, background: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Name the features that get a column, and give each matrix row's place among them, or -1."""
+    encoder = widths.scorer.quantiles.encoder
+    if [one.column.kind for one in encoder.features] == ["array"]:  # As a vector of features is: each item is one.
+        names, owner = encoder.names, np.arange(encoder.width)
+    else:
+        names, owner = [str(one.column.name) for one in encoder.features], encoder.owners(np.arange(encoder.width))
+    chosen = np.arange(len(names))
+    if len(names) > _MOST_NAMED:
+        ranked = [*widths.scorer.quantiles.ranked(), *widths.used]
+        tried, x = list(dict.fromkeys(owner[ranked].tolist()))[:_MOST_TRIED], background[:, :_TRIED_ROWS]
+        before, others = widths(x), np.roll(x, 1, axis=1)
+        effects = [np.abs(widths(np.where((owner == i)[:, None], others, x)) - before).sum() for i in tried]
+        chosen = np.sort(np.array(tried, np.int64)[np.argsort(np.negative(effects), kind="stable")[:_MOST_NAMED]])
+    places = np.full(len(names), -1)
+    places[chosen] = np.arange(len(chosen))
+    return [names[i] for i in chosen], places[owner]
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """The task of `attribute`, for some targets and levels."""
+
+    shares: list[Shares]
+    levels: list[int]
+    whole: Scorer
+    """It gives the columns of `transform`."""
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        behind = self.whole.quantiles.encoder.columns_behind
+        return unique([*self.whole.read(), *(column for one in self.shares for column in behind(one.widths.used))])
+
+    @cached_property
+    def fields(self) -> dict[str, str]:
+        names = [name for one in self.shares for level in self.levels for name in self.names(one, level)]
+        return Predict(self.whole).fields | dict.fromkeys(names, "double")
+
+    def names(self, shares: Shares, level: int) -> list[str]:
+        """The base's column, and each part's."""
+        own = [f"{name}_column" if name.casefold() == OTHERS else name for name in shares.names[:-1]]
+        return [shares.widths.scorer.name(field, 0, level) for field in [BASE, *(FROM + n for n in [*own, OTHERS])]]
+
+    def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
+        scored = self.whole.score(inputs, rows)
+        out = Predict(self.whole).named(scored)
+        for one in self.shares:
+            parts = one.parts(scored.only(self.whole.quantiles.targets.index(one.widths.scorer.quantiles.targets[0])))
+            for level in self.levels:
+                out |= zip(self.names(one, level), parts[:, level])
+        return out
