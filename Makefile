@@ -44,7 +44,7 @@ docs: $(VENV)/.dev
 archive: $(VENV)/.demo
 	rm -rf build/environment && mkdir -p build dist
 	$(BIN)/pip list --format=freeze --exclude-editable > build/versions.txt
-	$(BIN)/pip install -q --no-compile --target build/environment -c build/versions.txt ".[singlecell]"
+	$(BIN)/pip install -q --no-compile --target build/environment -c build/versions.txt ".[singlecell,skops]"
 	tar -C build/environment -cf - . | gzip -1 > dist/environment.tar.gz
 
 java:
@@ -68,7 +68,7 @@ build/spark-4.0: | $(BIN)/python
 
 .venv-databricks-%/.ready: pyproject.toml tests/databricks-%.txt
 	$(if $(filter 15.4,$*),$(PYTHON),$(PYTHON312)) -m venv $(@D)
-	PIP_CONSTRAINT=$(CURDIR)/tests/databricks-$*.txt $(@D)/bin/pip install -q -r tests/databricks-$*.txt -e ".[singlecell]"
+	PIP_CONSTRAINT=$(CURDIR)/tests/databricks-$*.txt $(@D)/bin/pip install -q -r tests/databricks-$*.txt -e ".[singlecell,skops]"
 	touch $@
 
 # pandas 3 too, which the `spark` extra keeps out only because pyspark warns about it.

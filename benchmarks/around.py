@@ -1,18 +1,16 @@
 """Intervals at 90% around a default HistGradientBoostingRegressor, beside MAPIE's and crepes' around the same model."""
 
-import argparse
-import logging
-
 import numpy as np
 import pandas as pd
 from crepes import ConformalRegressor
 from crepes.extras import DifficultyEstimator, binning
+from mapie.conformity_scores import ResidualNormalisedScore
 from mapie.regression import SplitConformalRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from benchmarks.peers import as_numbers
 from benchmarks.public_tables import ELEVEN, interval_score, load, shares_of, split
-from benchmarks.timing import show
+from benchmarks.timing import data_and_seeds, show
 from cqr_spark import CQR, Around
 
 
@@ -24,11 +22,7 @@ def ours(model, train, calibration, test):
 
 
 def mapie(model, train, calibration, test):
-    for name, score in (("mapie", "absolute"), ("mapie normalised", "residual_normalized")):
-        if score == "residual_normalized":  # With `prefit`, the score must be told to fit its own model of errors.
-            from mapie.conformity_scores import ResidualNormalisedScore
-
-            score = ResidualNormalisedScore(random_state=0)
+    for name, score in (("mapie", "absolute"), ("mapie normalised", ResidualNormalisedScore(random_state=0))):
         peer = SplitConformalRegressor(model, 0.9, conformity_score=score, prefit=True).conformalize(*calibration)
         yield name, *peer.predict_interval(test[0])[1][:, :, 0].T
 
@@ -66,9 +60,5 @@ def report(runs):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--seeds", type=int, default=5)
-    args = parser.parse_args()
-    logging.getLogger("cqr_spark").setLevel(logging.ERROR)
+    args = data_and_seeds(__doc__)
     report([run for name in ELEVEN for seed in range(args.seeds) for run in measure(args.data, name, seed)])

@@ -66,14 +66,14 @@ def adaptation(rng, windows=30):
 def reweighting(rng):
     calibration, new = rows(20_000, rng), rows(50_000, rng, shift=1)
     model = CQR(**ESTIMATOR).fit(calibration)
-    return {
-        "before": covered(model, new).mean(),
-        "matched": covered(model.recalibrate(calibration, match=new.drop(columns="y")), new).mean(),
-    }
+    matched = model.recalibrate(calibration, match=new.drop(columns="y"))
+    before, after = (covered(one, new).mean() for one in (model, matched))
+    found = {"before": before, "matched": after, "gap closed": (after - before) / (0.9 - before)}
+    return found | {"effective rows": matched.summary["effective_calibration_rows"]}
 
 
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     show([detection(n, 40, rng) for n in (300, 3_000)])
     show([{"long-run coverage when recalibrated": ""} | adaptation(rng)])
-    show([{"coverage under a shift of x0": ""} | reweighting(rng)])
+    show([{"coverage under a shift of x0": ""} | dict(pd.DataFrame([reweighting(rng) for _ in range(5)]).mean())])

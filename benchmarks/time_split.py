@@ -1,7 +1,5 @@
 """Real tables split by time: fit on the earlier 80% of the rows, and test on the rest. Beside MAPIE, at 90%."""
 
-import argparse
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +7,7 @@ import pandas as pd
 
 from benchmarks import peers
 from benchmarks.public_tables import interval_score, load
-from benchmarks.timing import show
+from benchmarks.timing import data_and_seeds, show
 from cqr_spark import CQR
 
 
@@ -50,10 +48,6 @@ def measure(folder, name, seed):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data")
-    parser.add_argument("--seeds", type=int, default=5)
-    args = parser.parse_args()
-    logging.getLogger("cqr_spark").setLevel(logging.ERROR)
+    args = data_and_seeds(__doc__)
     runs = [run for name in ("bike", "homes") for seed in range(args.seeds) for run in measure(args.data, name, seed)]
     show(pd.DataFrame(runs).groupby(["table", "method"], sort=False, as_index=False).mean())

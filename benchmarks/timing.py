@@ -1,5 +1,6 @@
-"""Timing, and printing the results."""
+"""Arguments, timing, and printing the results."""
 
+import argparse
 import logging
 import tempfile
 import time
@@ -23,6 +24,17 @@ def best(work, repeats=3):
 
 def show(rows):
     print(pd.DataFrame(rows).to_string(index=False, float_format=lambda value: f"{value:,.3f}"), flush=True)
+
+
+def data_and_seeds(description, parts=None):
+    """The arguments of a benchmark on the public tables. It then logs nothing but errors."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data")
+    if parts:
+        parser.add_argument("part", choices=parts)
+    parser.add_argument("--seeds", type=int, default=5)
+    logging.getLogger("cqr_spark").setLevel(logging.ERROR)
+    return parser.parse_args()
 
 
 def quick_session():

@@ -5,11 +5,13 @@ import signal
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pyspark
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
+from sklearn.linear_model import LinearRegression
 
-from cqr_spark import CQRModel
+from cqr_spark import CQR, Around, CQRModel
 from cqr_spark.cli.main import main
 from cqr_spark.engines.spark import order_statistics
 from cqr_spark.engines.spark.session import get_session
@@ -81,13 +83,23 @@ def pipeline(spark, data, out):
     PipelineModel.load(f"{out}/pipeline").transform(rows).drop("features").write.parquet(f"{out}/staged")
 
 
+def around(spark, data, out):
+    """A model of the user's own goes to the executors, with weights and folds."""
+    rows = spark.read.parquet(f"{data}/new.parquet")
+    mine = LinearRegression().fit(pd.DataFrame({"area": [0.0, 10.0]}), [2, 32])
+    model = CQR(target="price", quantile_model=Around(mine), weight_col="age", cross_folds=2).fit(rows)
+    model.save(f"{out}/around_model")
+    CQRModel.load(f"{out}/around_model").transform(rows, mean=True).write.parquet(f"{out}/around")
+
+
 if __name__ == "__main__":
     data, out, *mode = sys.argv[1:]
     spark = serverless(mode[1]) if mode[:1] == ["connect"] else get_session({"spark.sql.shuffle.partitions": "3"})
     uses, quick = f"--model {out}/model --input {data}/new.parquet --output {out}", "--quantile-model lightgbm"
     for line in [
         f"fit --input {data}/train.csv --target price rooms --calibrate-by town --model {out}/model",
-        f"predict {uses}/predicted",
+        f"predict {uses}/predicted --quantiles 0.5 0.9 --above 20 age --mean",
+        f"attribute {uses}/attributed",
         f"explain {uses}/explained --target price --trace",
         f"predict {uses}/predicted.csv",
         f"evaluate {uses}/evaluation",
@@ -99,6 +111,7 @@ if __name__ == "__main__":
         f"predict --model file://{out}/cell_model --input {data}/cells.h5ad --output {out}/cells",
     ]:
         main([*line.split(), "--verbose"])
+    around(spark, data, out)
     if mode[:1] != ["connect"] or pyspark.__version__ >= "4":
         pipeline(spark, data, out)
     if mode == ["kill"]:

@@ -53,7 +53,7 @@ def table(path):
 @pytest.mark.parametrize("platform", ["cluster", "connect"])
 def test_every_job_gives_the_same_results(local, platform, request):
     other = request.getfixturevalue(platform)
-    for name in ("predicted", "explained", "forecasts", "cells", "staged"):
+    for name in ("predicted", "attributed", "explained", "around", "forecasts", "cells", "staged"):
         pd.testing.assert_frame_equal(table(other / name), table(local / name), check_exact=True, obj=name)
     for name in ("model", "recalibrated"):
         assert CQRModel.load(other / name).thresholds.equals(CQRModel.load(local / name).thresholds)
