@@ -17,6 +17,8 @@ _TAIL = np.geomspace(1e-6, 0.005, 30, endpoint=False)
 LEVELS = np.r_[_TAIL, np.arange(1, 200) / 200, 1 - _TAIL[::-1]]
 """The levels at which a shape is kept."""
 _NEAR_THE_CENTRE, _FLATTEST = 0.1, 0.05
+Intervals = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""One target's ``centre[row]``, and its lower and upper bounds as ``[row, level]``."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +31,9 @@ class Ruler:
     """[place, row]."""
 
     @classmethod
-    def of(cls, rule: Rule, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray, least_slope: float) -> "Ruler":
-        """From one target's ``centre[row]``, and its bounds as ``[row, level]``."""
-        outward = [NormalDist().inv_cdf(1 - share) for share in rule.shares]
+    def of(cls, rule: Rule, intervals: Intervals, least_slope: float, limits: np.ndarray, lean: float) -> "Ruler":
+        """A bound that one of the `limits` has cut short is put back out, as the usual `lean` would have it."""
+        (centre, lower, upper), outward = intervals, [NormalDist().inv_cdf(1 - share) for share in rule.shares]
         marks = {-z: own for z, own in zip(outward, lower.T) if rule.tails != "upper"}
         marks |= {z: own for z, own in zip(outward, upper.T) if rule.tails != "lower"}
         below, above = ([z for z in sorted(marks, key=abs) if sign * z > _NEAR_THE_CENTRE] for sign in (-1, 1))
@@ -39,10 +41,15 @@ class Ruler:
         sides = [(np.abs([0, *own]), np.abs([centre, *map(marks.get, own)] - centre)) for own in (below, above) if own]
         sides = sides or [(np.arange(2.0), np.zeros((2, len(centre))))]
         sides = [sides[0], sides[-1]]  # With one tail, the other side mirrors it.
-        least = np.maximum(_FLATTEST * sum(reach[-1] / z[-1] for z, reach in sides) / 2, least_slope)
+        slopes = [reach[-1] / z[-1] for z, reach in sides]
+        least = np.maximum(_FLATTEST * sum(slopes) / 2, least_slope)
         places, values = [0.0], [centre]
-        for sign, (z, reach) in zip((-1, 1), sides):
-            reach = np.cumsum(np.maximum(np.diff(reach, axis=0), np.diff(z)[:, None] * least), axis=0)
+        for sign, (z, reach), limit, usual in zip((-1, 1), sides, limits, (slopes[1] / lean, slopes[0] * lean)):
+            steps = np.maximum(np.diff(reach, axis=0), np.diff(z)[:, None] * least)
+            if np.isfinite(limit):
+                is_cut = reach[1:] >= sign * (limit - centre) - 1e-6 * least
+                steps = np.maximum(steps, np.diff(z)[:, None] * usual * is_cut)
+            reach = np.cumsum(steps, axis=0)
             places = [*places[::-1], *sign * z[1:], sign * 2 * z[-1]]
             values = [*values[::-1], *(centre + sign * reach), centre + sign * 2 * reach[-1]]
         return cls(np.array(places), np.array(values))
@@ -78,8 +85,12 @@ class Distribution:
     least_slope: float
     limits: np.ndarray
     """The least and the greatest value: the model's floor and ceiling, or a value that many rows have at an end."""
-    whole: bool
-    """Whether the target holds whole numbers."""
+    lean: float
+    """How far the upper bound usually reaches, over how far the lower does."""
+    step: float
+    """What all values are whole multiples of, as counts are of 1; or 0."""
+    pile: float | None
+    """A value between the limits that many rows have, as 0 is among gains and losses. Shapes are of the other rows."""
     roots: np.ndarray
     """[group]: a node's number; or for a shape, its number with the bits inverted."""
     nodes: np.ndarray
@@ -88,10 +99,12 @@ class Distribution:
     """[shape, level]: the place of each of the `LEVELS`."""
     pulls: np.ndarray
     """[shape, (down, up)]: the share of its reach by which each side moves a row's mean."""
+    on_pile: np.ndarray
+    """[shape]: the share of its rows that have the value `pile`."""
 
-    def of(self, rule: Rule, centre: np.ndarray, lower: np.ndarray, upper: np.ndarray, group: np.ndarray) -> "Rows":
+    def of(self, rule: Rule, intervals: Intervals, group: np.ndarray) -> "Rows":
         """Return the distributions of some rows. `rule` is that of this target alone."""
-        ruler, roots = Ruler.of(rule, centre, lower, upper, self.least_slope), self.roots[group]
+        ruler, roots = Ruler.of(rule, intervals, self.least_slope, self.limits, self.lean), self.roots[group]
         shape = _walk(self.nodes, ruler.traits, roots) if len(self.nodes) else ~roots
         return Rows(self, ruler, shape, bool(rule.integer[0]))
 
@@ -107,28 +120,41 @@ class Rows:
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """``[level, row]``."""
-        shapes, places = self.distribution.shapes, self.ruler.places
-        at = np.interp(levels, LEVELS, np.arange(len(LEVELS)))
-        before = np.minimum(at.astype(np.int64), len(LEVELS) - 2)
-        low, high = shapes[:, before], shapes[:, before + 1]
-        place = np.minimum(low + (at - before) * (high - low), high)
-        part = np.searchsorted(places[1:-1], place)
-        share = (place - places[part]) / np.diff(places)[part]
-        # A quantile of counts that rounding has left just short of a whole number would miss every row that has it.
-        snap = 1.0 if self.integer else 1e-6 if self.distribution.whole else 0.0
-        return _along(self.ruler.values, part.T.copy(), share.T.copy(), self.shape, snap, self.distribution.limits)
+        pile, share = self.distribution.pile, self.distribution.on_pile[:, None]
+        if pile is None:
+            return self._off_the_pile(np.tile(levels, (len(share), 1)))
+        # A quantile is the pile's value, unless the other rows alone reach its level before, or only after.
+        before, after = levels / (1 - share), (levels - share) / (1 - share)
+        high = np.where((before < 1).T[:, self.shape], self._off_the_pile(before), np.inf)
+        low = np.where((after > 0).T[:, self.shape], self._off_the_pile(after), -np.inf)
+        return np.clip(pile, low, high) + 0 * self.ruler.centre
 
     def above(self, limit: np.ndarray) -> np.ndarray:
         """Return each row's probability of a value greater than its `limit`."""
-        least, greatest = self.distribution.limits
-        cut = np.floor(limit) + 0.5 if self.distribution.whole else limit
-        share = _share_up_to(self.distribution.shapes, LEVELS, self.shape, self.ruler.place_of(cut))
+        own, (least, greatest) = self.distribution, self.distribution.limits
+        cut = (np.floor(limit / own.step + 1e-9) + 0.5) * own.step if own.step else limit
+        share = _share_up_to(own.shapes, LEVELS, self.shape, self.ruler.place_of(cut))
         share = np.where(limit < least, 0, np.where(limit >= greatest, 1, share))
+        if own.pile is not None:
+            share += own.on_pile[self.shape] * ((limit >= own.pile) - share)
         return np.where(np.isnan(limit + self.ruler.centre), np.nan, 1 - share)
 
     def mean(self) -> np.ndarray:
         (down, up), pulls = self.ruler.reach, self.distribution.pulls[self.shape]
         return np.clip(self.ruler.centre - pulls[:, 0] * down + pulls[:, 1] * up, *self.distribution.limits)
+
+    def _off_the_pile(self, levels: np.ndarray) -> np.ndarray:
+        """From ``levels[shape, level]`` to the rows' quantiles, as if there were no pile."""
+        own, places = self.distribution, self.ruler.places
+        at = np.interp(levels, LEVELS, np.arange(len(LEVELS)))
+        before = np.minimum(at.astype(np.int64), len(LEVELS) - 2)
+        low, high = (np.take_along_axis(own.shapes, one, axis=1) for one in (before, before + 1))
+        place = np.minimum(low + (at - before) * (high - low), high)
+        part = np.searchsorted(places[1:-1], place)
+        share = (place - places[part]) / np.diff(places)[part]
+        # A quantile of counts that rounding has left just short of a whole number would miss every row that has it.
+        step, snap = (1.0, 1.0) if self.integer else (own.step or 1.0, 1e-6 * bool(own.step))
+        return _along(self.ruler.values, part.T.copy(), share.T.copy(), self.shape, step, snap, own.limits)
 
 
 @kernel()
@@ -144,7 +170,13 @@ def _walk(nodes: np.ndarray, traits: np.ndarray, roots: np.ndarray) -> np.ndarra
 
 @kernel()
 def _along(
-    values: np.ndarray, part: np.ndarray, share: np.ndarray, shape: np.ndarray, snap: float, limits: np.ndarray
+    values: np.ndarray,
+    part: np.ndarray,
+    share: np.ndarray,
+    shape: np.ndarray,
+    step: float,
+    snap: float,
+    limits: np.ndarray,
 ) -> np.ndarray:
     """For each level and row, go its shape's `share` of the way along its shape's `part` of the row's ruler."""
     out, least, greatest = np.empty((len(part), len(shape))), limits[0], limits[1]
@@ -155,8 +187,10 @@ def _along(
             start, end = values[at, r], values[at + np.uint64(1), r]
             value = start + way * (end - start)
             value = end if way <= 1 and value > end else value  # Or rounding could make two quantiles cross.
-            value = np.rint(value) + 0.0 if abs(np.rint(value) - value) < snap else value
-            out[level, r] = least if value < least else greatest if value > greatest else value
+            if snap and abs(np.rint(value / step) - value / step) < snap:
+                value = np.rint(value / step) * step + 0.0
+            near = 1e-8 * (values[-1, r] - values[0, r])  # Places are rounded, and so may just miss a limit.
+            out[level, r] = least if value < least + near else greatest if value > greatest - near else value
     return out
 
 

@@ -4,19 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cqr_spark.conformal.distributions import LEVELS, Distribution, Ruler
+from cqr_spark.conformal.distributions import LEVELS, Distribution, Intervals, Ruler
+from cqr_spark.conformal.habits import habits
 from cqr_spark.conformal.intervals import Rule
 
 _GROUP_ROWS, _DEPTH = 50, 7
 """The fewest rows of a group with a shape of its own, and how often a group is split."""
-_STRICT, _LENIENT = (1.0, 150), (0.3, 60)
+_STRICT, _LENIENT, _STEPPED = (1.0, 150), (0.3, 60), (1.0, 50)
 """What Cramér and von Mises' statistic must pass for a split, and the fewest rows in a part. Chance passes 1 once in
-400 times. Once a group has been split, parts that can borrow from their parents are split leniently."""
+400 times. Once a group has been split, parts that can borrow from their parents are split leniently. A stepped shape
+changes quickly with the centre, and needs small parts."""
 _BORROWED, _MOSTLY_SMOOTH, _FEW_STEPS = 100, 0.1, 12
 _MEAN_ERRORS = 2.0
 """A mean is less certain than a shape. A part gets its own only if its parent's is off by this many standard errors."""
-_PILED = 0.02
-"""A value at an end of the target's range is a limit if this share of the rows have it."""
+_LEAST_STEPS = 0.15
+"""No ruler is flatter than this share of the target's step."""
+_LEAST_TAIL = 0.5
+"""A stepped shape's last rows often tie, and its tail would have no length."""
+_CUTS = [0.1, 0.3, 0.5, 0.7, 0.9]
 _BINS, _TAIL_ROWS, _TESTED_ROWS = 32, 20, 20_000
 
 
@@ -28,6 +33,7 @@ class _Sample:
     weight: np.ndarray
     piled: np.ndarray
     """-1 for a row at the least value, 1 for one at the greatest, and otherwise 0."""
+    on_pile: np.ndarray
     traits: np.ndarray
     reach: np.ndarray
     error: np.ndarray
@@ -47,29 +53,30 @@ class _Sample:
 
 def learn_distribution(
     rule: Rule,
-    intervals: tuple[np.ndarray, np.ndarray, np.ndarray],
+    intervals: Intervals,
     y: np.ndarray,
     weight: np.ndarray,
     group: np.ndarray,
     groups: int,
     most_shapes: int,
 ) -> Distribution:
-    """`rule` is that of one target, and `intervals` are the rows' centres and bounds, as for `Ruler.of`."""
-    least_slope = _least_slope(Ruler.of(rule, *intervals, 0.0), y)
-    ruler, limits = Ruler.of(rule, *intervals, least_slope), _limits(rule, y)
-    piled = (y >= limits[1]).astype(np.int64) - (y <= limits[0])
-    place, whole = ruler.place_of(y), bool(np.all(y % 1 == 0))
+    """`rule` is that of one target."""
+    limits, step, pile = habits(y, rule)
+    plain = Ruler.of(rule, intervals, 0.0, np.array([-np.inf, np.inf]), 1.0)
+    least_slope, lean = max(_least_slope(plain, y), _LEAST_STEPS * step), _lean(plain, limits)
+    ruler = Ruler.of(rule, intervals, least_slope, limits, lean)
+    place, piled = ruler.place_of(y), (y >= limits[1]).astype(np.int64) - (y <= limits[0])
     order = np.lexsort([piled, place])
-    everyone = _Sample(place, weight, piled, ruler.traits, ruler.reach, y - ruler.centre).rows(order)
+    everyone = _Sample(place, weight, piled, y == pile, ruler.traits, ruler.reach, y - ruler.centre).rows(order)
 
     sizes = np.bincount(group, minlength=groups)
     own = np.argsort(-sizes, kind="stable")[: min(np.sum(sizes >= _GROUP_ROWS), most_shapes) if groups > 1 else 0]
     by_group = np.split(np.argsort(group[order], kind="stable"), np.cumsum(sizes))
-    trees = _Trees(ruler.places[1:-1], whole, int(np.clip(np.log2(most_shapes / (len(own) + 1)), 0, _DEPTH)))
+    trees = _Trees(ruler.places[1:-1], step, int(np.clip(np.log2(most_shapes / (len(own) + 1)), 0, _DEPTH)))
     roots = np.full(groups, trees.grow(everyone))
     roots[own] = [trees.grow(everyone.rows(by_group[g])) for g in own]
-    fitted = np.reshape(trees.nodes, (-1, 4)), np.array(trees.shapes), np.array(trees.pulls)
-    return Distribution(least_slope, limits, whole, roots, *fitted)
+    fitted = np.reshape(trees.nodes, (-1, 4)), np.array(trees.shapes), np.array(trees.pulls), np.array(trees.on_pile)
+    return Distribution(least_slope, limits, lean, step, pile, roots, *fitted)
 
 
 def _least_slope(ruler: Ruler, y: np.ndarray) -> float:
@@ -79,20 +86,21 @@ def _least_slope(ruler: Ruler, y: np.ndarray) -> float:
     return float(max(0.01 * (np.median(slope) if len(slope) else error), 1e-12 * np.median(np.abs(y)), 1e-150))
 
 
-def _limits(rule: Rule, y: np.ndarray) -> np.ndarray:
-    ends = np.array([y.min(), y.max()]) + 0.0
-    piled = np.sum(y == ends[:, None], axis=1) >= max(_PILED * len(y), 10)
-    return np.where(piled & (ends[0] < ends[1]), ends, [rule.floor[0], rule.ceiling[0]])
+def _lean(ruler: Ruler, limits: np.ndarray) -> float:
+    down, up = ruler.reach
+    free = (ruler.centre - 1.01 * down > limits[0]) & (ruler.centre + 1.01 * up < limits[1]) & (down * up > 0)
+    return float(np.median(up[free] / down[free]).clip(0.25, 4)) if free.sum() >= _TAIL_ROWS else 1.0
 
 
 class _Trees:
     """Splits rows for as long as the two parts clearly differ in shape."""
 
-    def __init__(self, marks: np.ndarray, whole: bool, depth: int) -> None:
-        self._bounds, self._whole, self._depth = marks[marks != 0], whole, depth
+    def __init__(self, marks: np.ndarray, step: float, depth: int) -> None:
+        self._bounds, self._step, self._depth = marks[marks != 0], step, depth
         self.nodes: list[list[float]] = []
         self.shapes: list[np.ndarray] = []
         self.pulls: list[np.ndarray] = []
+        self.on_pile: list[float] = []
 
     def grow(self, rows: _Sample) -> int:
         """Return the number of a new node, or of a new shape with its bits inverted."""
@@ -105,19 +113,24 @@ class _Trees:
     def _grow(self, rows: _Sample, above: list[np.ndarray], pulls: np.ndarray | None) -> int:
         """`above` has the shapes of the nodes that lead here, and `pulls` are those of the last."""
         # The steps of small counts, and a pile at a limit, are a part's own: borrowing would smear them.
-        is_stepped = self._whole and np.median(rows.reach.sum(axis=0)) < _FEW_STEPS
-        shape, borrows = _shape(rows), bool(above) and not is_stepped and np.mean(rows.piled != 0) < _MOSTLY_SMOOTH
+        is_stepped = np.median(rows.reach.sum(axis=0)) < _FEW_STEPS * self._step
+        is_smooth = not is_stepped and np.mean((rows.piled != 0) | rows.on_pile) < _MOSTLY_SMOOTH
+        others = rows if rows.on_pile.all() else rows.rows(~rows.on_pile)
+        shape, borrows = _shape(others, 0.0 if is_smooth else _LEAST_TAIL), bool(above) and is_smooth
         if borrows:
             shape = shape + (above[-1] - shape) * _BORROWED / (_BORROWED + _effective(rows.weight))
         if pulls is None or _is_off(rows, pulls):
             pulls = rows.total_error / rows.total_reach
         tested = rows.rows(np.arange(0, len(rows.place), len(rows.place) // _TESTED_ROWS + 1))
-        if len(above) < self._depth and (split := _best_split(tested, *(_LENIENT if borrows else _STRICT))):
+        if len(above) < self._depth and (
+            split := _best_split(tested, *(_LENIENT if borrows else _STRICT if is_smooth else _STEPPED))
+        ):
             high = rows.traits[split[0]] > split[1]
             self.nodes.append([*split, *(self._grow(rows.rows(own), [*above, shape], pulls) for own in (~high, high))])
             return len(self.nodes) - 1
         self.shapes.append(_pinned(shape, above[0], self._bounds) if borrows else shape)
         self.pulls.append(pulls)
+        self.on_pile.append(np.average(rows.on_pile, weights=rows.weight) / (1 + 0.5 / _effective(rows.weight)))
         self._pulled = self._pulled + pulls * rows.total_reach
         return ~(len(self.shapes) - 1)
 
@@ -131,12 +144,12 @@ def _is_off(rows: _Sample, pulls: np.ndarray) -> bool:
 
 
 def _best_split(rows: _Sample, enough: float, fewest: int) -> tuple[int, float] | None:
-    """Try the quartiles of each trait."""
+    """Try a few quantiles of each trait."""
     n = len(rows.place)
     if n < 2 * fewest:
         return None
     rank = np.searchsorted(rows.place, rows.place) * _BINS // n + 1
-    bins = np.where(rows.piled < 0, 0, np.where(rows.piled > 0, _BINS + 1, rank))
+    bins = np.where((rows.piled < 0) | rows.on_pile, 0, np.where(rows.piled > 0, _BINS + 1, rank))
     total = np.bincount(bins, rows.weight, _BINS + 2)
     pooled = total.cumsum() / total.sum()
     # Scaled so that a pile, which is one wide step, is tested as strictly as many narrow steps.
@@ -144,7 +157,7 @@ def _best_split(rows: _Sample, enough: float, fewest: int) -> tuple[int, float] 
     steps = steps / max(6 * np.sum(steps * pooled * (1 - pooled)), 1e-6 * steps.sum())
     best, most = None, enough
     for trait, values in enumerate(rows.traits):
-        for cut in np.unique(np.quantile(values, [0.25, 0.5, 0.75], method="lower")):
+        for cut in np.unique(np.quantile(values, _CUTS, method="lower")):
             parts = [values <= cut, values > cut]
             if min(part.sum() for part in parts) >= fewest:
                 masses = [np.bincount(bins[part], rows.weight[part], _BINS + 2).cumsum() for part in parts]
@@ -158,7 +171,7 @@ def _effective(weight: np.ndarray) -> float:
     return float(weight.sum() ** 2 / np.sum(weight**2))
 
 
-def _shape(rows: _Sample) -> np.ndarray:
+def _shape(rows: _Sample, least_tail: float) -> np.ndarray:
     """The k-th of n rows stands at level k / (n + 1), as with a conformal rank. Beyond, tails are exponential."""
     mass = _spread_down(_spread_down(rows.weight, rows.piled < 0)[::-1], rows.piled[::-1] > 0)[::-1]
     place, mass, n = rows.place[mass > 0], mass[mass > 0], _effective(rows.weight)
@@ -168,7 +181,7 @@ def _shape(rows: _Sample) -> np.ndarray:
     shape = np.interp(LEVELS, levels, np.repeat(place, 2))
     for sign, beyond, tail in ((-1, levels[0] / LEVELS, place), (1, (1 - levels[-1]) / (1 - LEVELS), place[::-1])):
         tail = tail[: min(_TAIL_ROWS, len(tail) // 4 + 2)]
-        shape += sign * np.log(np.maximum(beyond, 1)) * np.abs(tail - tail[-1]).mean()
+        shape += sign * np.log(np.maximum(beyond, 1)) * max(np.abs(tail - tail[-1]).mean(), least_tail)
     return np.maximum.accumulate(shape)
 
 

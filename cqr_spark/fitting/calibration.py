@@ -21,19 +21,19 @@ from cqr_spark.fitting.background import learn_background
 from cqr_spark.fitting.calibration_rows import CalibrationRows, check_rows
 from cqr_spark.fitting.distributions import learn_distributions
 from cqr_spark.fitting.doubts import learn_doubt, with_trends
+from cqr_spark.fitting.expecting import expecting
 from cqr_spark.fitting.labels import Census, Labels
 from cqr_spark.fitting.matching import learn_odds
-from cqr_spark.fitting.monitoring import cluster_sizes, miss_rates
+from cqr_spark.fitting.monitoring import feature_bins, miss_rates
 from cqr_spark.fitting.samples import DRAW, sample_rows, sampled
 from cqr_spark.fitting.score_counts import gather_counts, score_of
 from cqr_spark.fitting.weights import weighed
 from cqr_spark.localise.clusters import Clusters, learn_clusters
 from cqr_spark.localise.embedding import learn_embedding
 from cqr_spark.localise.grid import EXACT_ROWS
-from cqr_spark.localise.localisation import Localisation, matching_weights
+from cqr_spark.localise.localisation import Localisation
 from cqr_spark.quantile_models.bands import complete
 from cqr_spark.scoring.counting import WEIGHT
-from cqr_spark.scoring.feature_bins import MOST_FEATURES, FeatureBins, learn_bins
 from cqr_spark.scoring.scorer import Quantiles, Scorer
 from cqr_spark.scoring.state import State, Taught
 from cqr_spark.scoring.tasks import Place, band_names
@@ -62,17 +62,8 @@ def calibrate(
         if not len(kept.trends) and kept.rule.centre != "trained":
             kept = with_trends(kept, sample.inputs, sample.x, sample.y, carried=False)
         scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
-        bins, background = _feature_bins(kept, sample.x), learn_background(replace(scorer, quantiles=kept), sample)
+        bins, background = feature_bins(kept, sample.x), learn_background(replace(scorer, quantiles=kept), sample)
     return State(replace(scorer, quantiles=kept), localisations, taught, bins, None, distributions, background)
-
-
-def _feature_bins(quantiles: Quantiles, x: np.ndarray) -> FeatureBins:
-    """Bin the features that matter most, for `monitor`. Dates are left out, since they always move."""
-    encoder = quantiles.encoder
-    dates = {*encoder.timed, *encoder.calendar_rows}
-    features = dict.fromkeys([*quantiles.ranked().tolist(), *range(encoder.width)])
-    watched = np.array([j for j in features if j not in dates][:MOST_FEATURES], np.int64)
-    return learn_bins(x, watched, np.isin(watched, list(encoder.categories)))
 
 
 def _thresholds(
@@ -110,20 +101,7 @@ def recalibrate(
         alphas = np.clip(adaptive.round(6), least, 0.99)
     guesses = state.scorer.doubt.guesses if state.scorer.doubt else None
     new = calibrate(rows, quantiles, state.taught, s, alphas, earlier=guesses)
-    return replace(new if match is None else _expecting(new, match, s), adaptive_alphas=adaptive), rows.summary
-
-
-def _expecting(state: State, match: Table, s: Settings) -> State:
-    """Make `monitor` compare new rows with those that were matched."""
-    quantiles, wanted = state.scorer.quantiles, cluster_sizes(match, state.scorer, state.clusters)
-    localisations = [
-        replace(one, weights=matching_weights(one.sizes, sizes)) for one, sizes in zip(state.localisations, wanted)
-    ]
-    if state.bins is None:
-        return replace(state, localisations=localisations)
-    sample = sample_rows(match, int(wanted[0].sum()), quantiles.required, quantiles.encoder.width, s.seed)
-    x = quantiles.encoder.encode(sample.inputs, len(sample.copies))[:, sample.as_often(s.seed)]
-    return replace(state, localisations=localisations, bins=_feature_bins(quantiles, x))
+    return replace(new if match is None else expecting(new, match, s.seed), adaptive_alphas=adaptive), rows.summary
 
 
 @contextmanager

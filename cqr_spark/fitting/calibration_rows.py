@@ -43,7 +43,7 @@ def check_rows(
     labels.check_weights(table)
     census, summary = take_census(table, labels, s.calibrate_by, rule), dict[str, Any]()
     if what is None:
-        way_out = "Add rows, or raise alpha or calibration_fraction."
+        way_out = f"Add rows, or raise alpha{'' if s.cross_folds else ' or calibration_fraction'}."
         require_rows(rule, labels.targets, census.counts.sum(axis=0), way_out)
     else:
         key = "unlabelled_rows" if what == "table" else "unlabelled_calibration_rows"

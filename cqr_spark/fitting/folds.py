@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cqr_spark.errors import CQRError
+from cqr_spark.errors import CQRError, TooFewRows
 from cqr_spark.fitting.splits import UNIT
-from cqr_spark.quantile_models.bands import Band
+from cqr_spark.quantile_models.bands import Band, BandDefaults
 from cqr_spark.schema.columns import Column, Inputs, take
 from cqr_spark.scoring.scorer import Quantiles
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class OutOfFold:
+class OutOfFold(BandDefaults):
     """A band that passes each row to the model that never saw it. It serves calibration, and is never saved."""
 
     whole: Band
@@ -37,10 +37,6 @@ class OutOfFold:
     @property
     def reads(self) -> list[Column]:
         return [*self.whole.reads, UNIT]
-
-    @property
-    def given(self) -> list[Column | None]:
-        return []
 
     @property
     def description(self) -> str:
@@ -73,7 +69,11 @@ def out_of_fold(
 ) -> Quantiles:
     """Train without each fold in turn."""
     fold = _fold(cuts, training.unit)
-    by_fold = [train(training.rows(fold != k)) for k in range(len(cuts) + 1)]
+    try:
+        by_fold = [train(training.rows(fold != k)) for k in range(len(cuts) + 1)]
+    except TooFewRows as error:
+        few = str(error).partition(". ")[0]
+        raise TooFewRows(f"{few} once a fold is left out. Add rows, or raise cross_folds.") from None
     return replace(whole, bands=[OutOfFold(band, list(own), cuts) for band, own in zip(whole.bands, zip(*by_fold))])
 
 

@@ -49,6 +49,9 @@ class Labels:
         for weight in self.weights(table):
             labelled, known = replace(self, weight=None).any(table), table.ops.finite(weight)
             faults = {"missing or infinite": labelled & ~known, "negative": labelled & known & (weight < 0)}
+            faults["not between 1e-100 and 1e100"] = (
+                labelled & known & (weight > 0) & ((weight < 1e-100) | (weight > 1e100))
+            )
             for fault, rows in table.totals({name: ("true", own) for name, own in faults.items()}).iloc[0].items():
                 if rows and self.weight:
                     raise CQRError(

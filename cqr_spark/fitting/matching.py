@@ -1,5 +1,6 @@
 """`match`: how much likelier each row is in another table, as a classifier's odds (Bickel and others, 2009)."""
 
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,12 +10,15 @@ import numpy as np
 from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
 from cqr_spark.fitting.samples import sample_rows
+from cqr_spark.quantile_models.bands import split_gains
 from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.scoring.scorer import Quantiles
 from cqr_spark.trees.forest import Forest
 
 ODDS = "cqr_spark odds"
-_FOLDS, _MOST_FEATURES = 4, 128
+log = logging.getLogger("cqr_spark")
+_FOLDS, _MOST_FEATURES, _FEWEST_ROWS = 4, 128, 20
+_SOME_BEYOND, _MOST_BEYOND = 0.1, 0.5
 _TREES = {
     **{"objective": "binary", "learning_rate": 0.15, "num_leaves": 6, "min_data_in_leaf": 30, "lambda_l2": 5},
     **{"extra_trees": True, "num_iterations": 400, "early_stopping_round": 15, "max_bin": 63},
@@ -52,8 +56,12 @@ def learn_odds(table: Table, rows: int, match: Table, quantiles: Quantiles, seed
     from cqr_spark.quantile_models.boosting import Trainer  # LightGBM is slow to import, and scoring needs none.
 
     encoder = quantiles.encoder
-    if not (wanted := match.count()):
-        raise CQRError("The table to match has no rows. Check its path and any filter on it.")
+    if (wanted := match.count()) < _FEWEST_ROWS:
+        raise CQRError(
+            f"The table to match has {wanted} rows, and needs {_FEWEST_ROWS}. Check its path and any filter."
+        )
+    for column in quantiles.required:
+        match.header.bind(column, "column to match on")
     dates = {
         *encoder.timed,
         *encoder.calendar_rows,
@@ -71,9 +79,18 @@ def learn_odds(table: Table, rows: int, match: Table, quantiles: Quantiles, seed
     categorical = np.flatnonzero(np.isin(features, list(encoder.categories))).tolist()
     boosters = Trainer(categorical, seed, 2).cross_train(_TREES, x, y, folds, weight)
     # Without its link, a booster gives the log of the odds.
-    return Odds(
-        quantiles, features, [one.replace(b"objective=binary sigmoid:1", b"objective=regression") for one in boosters]
-    )
+    boosters = [one.replace(b"objective=binary sigmoid:1", b"objective=regression") for one in boosters]
+    log_odds = Forest(boosters).predict(x).mean(axis=0)
+    if (beyond := np.average(log_odds > log_odds[y == 0].max(), weights=weight * y)) > _SOME_BEYOND:
+        gains = split_gains(boosters, len(x))[: len(features)]
+        main = f", above all in {encoder.names[features[gains.argmax()]]!r}" if gains.any() else ""
+        found = (
+            f"{beyond:.0%} of the rows to match are unlike every labelled row{main}, and no weights can stand for them."
+        )
+        if beyond > _MOST_BEYOND:
+            raise CQRError(f"{found} Label some rows like them, and recalibrate on those.")
+        log.warning(found)
+    return Odds(quantiles, features, boosters)
 
 
 def _described(quantiles: Quantiles, features: np.ndarray, inputs: Inputs, rows: int) -> np.ndarray:

@@ -22,8 +22,8 @@ from cqr_spark.scoring.counting import (
     CountWindows,
     WindowCounts,
 )
-from cqr_spark.scoring.feature_bins import FeatureBins
-from cqr_spark.scoring.scorer import Scorer
+from cqr_spark.scoring.feature_bins import MOST_FEATURES, FeatureBins, learn_bins
+from cqr_spark.scoring.scorer import Quantiles, Scorer
 from cqr_spark.settings import DriftSettings
 
 log = logging.getLogger("cqr_spark")
@@ -63,10 +63,13 @@ def miss_rates(table: Table, scorer: Scorer) -> np.ndarray:
     return (found["missed"] / found["n"]).reindex(list(np.ndindex(shape))).to_numpy(float).reshape(shape)
 
 
-def cluster_sizes(table: Table, scorer: Scorer, clusters: list[Clusters]) -> list[np.ndarray]:
-    """For each target, count the rows that are nearest to each cluster."""
-    found = _count(table, CountWindows(scorer, clusters, [])).query(f"level == {OF_CLUSTERS}")
-    return [np.bincount(own["place"], own["n"], len(clusters[t])) for t, own in found.groupby("target")]
+def feature_bins(quantiles: Quantiles, x: np.ndarray) -> FeatureBins:
+    """Bin the features that matter most, for `monitor`. Dates are left out, since they always move."""
+    encoder = quantiles.encoder
+    dates = {*encoder.timed, *encoder.calendar_rows}
+    features = dict.fromkeys([*quantiles.ranked().tolist(), *range(encoder.width)])
+    watched = np.array([j for j in features if j not in dates][:MOST_FEATURES], np.int64)
+    return learn_bins(x, watched, np.isin(watched, list(encoder.categories)))
 
 
 def _count(table: Table, task: CountWindows) -> pd.DataFrame:

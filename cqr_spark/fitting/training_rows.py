@@ -150,7 +150,7 @@ def _fetch(
     inputs, rows = split.training.fetch(columns, order=split.order, origin=split.origin, **values, **more)
     y, found = rows[list(values)].to_numpy(float).T, {name: rows[name].to_numpy(float, copy=True) for name in more}
     # Rows that differ only in their weight, or in which values are missing, have the same place in the order.
-    ties = [] if rows["order"].is_unique else missing_places([*inputs.values(), *y])
+    ties = [] if rows["order"].is_unique else missing_places([*(inputs[column] for column in columns), *y])
     order = np.lexsort([found.get("weight", found["unit"]), *ties, rows["order"]])
     if not rows["origin"].is_unique:
         copies = numbered([own[order] for own in (rows["origin"].to_numpy(), found["unit"], *y, *ties)], len(order))[0]

@@ -35,7 +35,7 @@ def weighed(rows: CalibrationRows, quantiles: Quantiles, s: Settings, odds: Odds
     weight = reduce(mul, labels.weights(table) + ([table[ODDS]] if odds else []))
     least, most = table.totals({"least": ("min", weight), "most": ("max", weight)}).iloc[0]
     summary: dict[str, Any] = {"effective_calibration_rows": rows.census.labelled}
-    if least == most:
+    if least == most and not odds:
         return replace(rows, summary=rows.summary | summary)
     scale = 2.0 ** (_EXACT_BITS - math.frexp(most)[1] - rows.census.labelled.bit_length())
     table = table.plus(**{WEIGHT: table.ops.ceiling(weight * scale)})
@@ -56,7 +56,7 @@ def for_judging(table: Table, scorer: Scorer, targets: Iterable[int]) -> Scorer:
     weight = scorer.quantiles.weight
     if weight and weight.name not in table.header:
         log.warning(f"The table has no weight_col {weight.name!r}, so each row counts once.")
-        return replace(scorer, quantiles=replace(scorer.quantiles, weight=None))
+        return scorer.weighted_as(table.header)
     names = [scorer.quantiles.targets[t] for t in targets]
     Labels(names, [[] for _ in names], weight).check_weights(table)
     return scorer

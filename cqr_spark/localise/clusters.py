@@ -1,6 +1,6 @@
 """k-means clusters of one target's calibration rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class Clusters:
         """Each row's cluster, and whether it is far even from that one."""
         cluster, distance = _nearest(self.distances(x, band))
         return cluster, distance > self.radius
+
+    def reaching(self, x: np.ndarray, band: np.ndarray) -> "Clusters":
+        """Take the radius from other rows."""
+        distance = _nearest(self.distances(x, band))[1]
+        radius = np.quantile(distance, 1 - FAR_SHARE, method="higher")
+        return replace(self, radius=float(radius) + 1e-12, sampled=len(distance))
 
 
 def learn_clusters(embedding: Embedding, z: np.ndarray, copies: np.ndarray, count: int, seed: int) -> Clusters:

@@ -25,7 +25,7 @@ class Localisation:
     counts: list[list[ScoreCounts]]
     """[level][side]."""
     weights: np.ndarray
-    """How much commoner each cluster is expected to be in new rows: 1, unless calibration was matched to a table."""
+    """For each cluster, the rows of a matched table for each calibration row; or 1."""
     sizes: np.ndarray
     """Calibration rows in each cluster."""
     min_neighbours: int | None
@@ -35,10 +35,3 @@ class Localisation:
     def starting_weights(self) -> np.ndarray:
         """Where each cluster's weight starts on a path. Scores that have weights of their own need no more."""
         return self.weights if self.counts[0][0].weight is None else np.ones(len(self.weights))
-
-
-def matching_weights(sizes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Weights, averaging 1 over the rows, that give the clusters the shares that they have in `wanted`."""
-    # Half a row keeps a cluster that `wanted` lacks by chance from vanishing.
-    weights = (wanted + 0.5) / np.maximum(sizes, 1)
-    return weights * sizes.sum() / (weights @ sizes)

@@ -31,6 +31,10 @@ class Band(Protocol):
         """If it is nothing but columns of the table, its lower, centre and upper one. Otherwise, nothing."""
 
     @property
+    def ranges(self) -> dict[Column, np.ndarray]:
+        """For any of its `columns`, the values beyond which a row gets a caveat."""
+
+    @property
     def description(self) -> str:
         """What it is made of, in words."""
 
@@ -44,8 +48,8 @@ class Band(Protocol):
         """Return the inputs with which `predict` says what these rows would get if they had other features."""
 
 
-class FromFeatures:
-    """The part of `Band` that is the same for all that read features alone."""
+class BandDefaults:
+    """The parts of `Band` that are empty, unless a band reads more than features."""
 
     @property
     def columns(self) -> list[Column]:
@@ -58,6 +62,10 @@ class FromFeatures:
     @property
     def reads(self) -> list[Column]:
         return []
+
+    @property
+    def ranges(self) -> dict[Column, np.ndarray]:
+        return {}
 
     def held(self, x: np.ndarray, inputs: Inputs) -> Inputs:
         return {}
@@ -96,7 +104,7 @@ def split_gains(boosters: list[bytes], width: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class PrecomputedBand:
+class PrecomputedBand(BandDefaults):
     parts: list[Column | None]
 
     @property
@@ -133,7 +141,7 @@ class PrecomputedBand:
 
 
 @dataclass(frozen=True)
-class BoosterBand(FromFeatures):
+class BoosterBand(BandDefaults):
     """``shift + scale * booster(x)`` for each part."""
 
     boosters: list[bytes]

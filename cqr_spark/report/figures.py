@@ -21,7 +21,8 @@ def _along(model: Fitted, rows: pd.DataFrame, feature: str | None, t: int, level
     """The labelled rows' results, sorted by `x`: the feature, or else the prediction."""
     if not is_frame(rows):
         raise CQRError("Figures take a pandas frame. From Spark, give a sample: `df.limit(3000).toPandas()`.")
-    task, table = Assess(model.state.scorer.only(t)), PandasTable(rows, model.state.time_zone)
+    table = PandasTable(rows, model.state.time_zone)
+    task = Assess(model.state.scorer.only(t).weighted_as(table.header))
     out = pd.DataFrame(task.with_bounds(table.fetch(task.columns)[0], table.count()))
     out = out[out["interval"] == level]
     x = out["prediction"] if feature is None else table[table.header.find(feature)][out["row"]]
@@ -79,7 +80,12 @@ def sliding_coverage(
     figure, (coverage, width) = new_figure(1, 2, (9, 3.4))
     for method, colour, name in (("fixed_width", BASELINE, "fixed width"), ("cqr", OURS, "this model")):
         for axes, values in ((coverage, out[f"{method}_miss"] == 0), (width, out[f"{method}_width"])):
-            axes.plot(out["x"], values.rolling(window, window // 2 + 1, center=True).mean(), color=colour, label=name)
+            sums = (
+                pd.concat([values * out["weight"], out["weight"]], axis=1)
+                .rolling(window, window // 2 + 1, center=True)
+                .sum()
+            )
+            axes.plot(out["x"], sums.iloc[:, 0] / sums.iloc[:, 1], color=colour, label=name)
     coverage.axhline(1 - model.alphas[level], color=NEUTRAL, ls="--", lw=1, label="asked for")
     coverage.set(xlabel=_label(feature), ylabel=f"coverage of {window:,} nearby rows")
     coverage.yaxis.set_major_formatter(PercentFormatter(1))
@@ -90,12 +96,15 @@ def sliding_coverage(
 
 def calibration_curve(model: Fitted, rows: pd.DataFrame, *, target: str | None = None) -> Figure:
     """The share of true values at or below each quantile, against its level. A reliable one follows the diagonal."""
-    t, quantiles = model.state.position(target, model.alphas[0])[0], model.state.scorer.quantiles
     levels, table = np.arange(1, 50) / 50, PandasTable(rows, model.state.time_zone)
+    t, quantiles = (
+        model.state.position(target, model.alphas[0])[0],
+        model.state.scorer.weighted_as(table.header).quantiles,
+    )
     task = model.state.outputs_task(levels.tolist(), [], False).only(t)
     out = task(table.fetch(task.columns)[0], table.count())
     q, y = np.array(list(out.values())[-len(levels) :], float), table.read(quantiles.labels[t])
-    weight = table.read(quantiles.weight) if quantiles.weight and quantiles.weight.name in table.header else 1.0
+    weight = table.read(quantiles.weight) if quantiles.weight else 1.0
     weight = weight * np.isfinite(y + q[0])
     below, up_to = (own @ weight / (weight.sum() or 1) for own in (y < q, y <= q))
     chance = 2 * np.sqrt(levels * (1 - levels) * (weight @ weight)) / (weight.sum() or 1)

@@ -1,7 +1,7 @@
 """The columns that a model reads, and how they are found in a table of either engine."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -38,6 +38,22 @@ class Text(NamedTuple):
     """Whether the table held numbers, booleans or dates here, whose spelling carries no meaning."""
 
 
+@dataclass(frozen=True)
+class Originals:
+    """A batch's rows as a pandas frame holds them, for a user's own model. Nothing is copied until it is asked for."""
+
+    column: Callable[[str], pd.Series]
+    rows: np.ndarray | None = None
+
+    def __getitem__(self, rows: np.ndarray) -> "Originals":
+        return Originals(self.column, rows if self.rows is None else self.rows[rows])
+
+    def named(self, name: str) -> pd.Series:
+        return self.column(name).iloc[slice(None) if self.rows is None else self.rows].reset_index(drop=True)
+
+
+ORIGINALS = Column("cqr_spark originals", "originals")
+"""Under this key, the pandas engine adds `Originals` to each batch."""
 Inputs = Mapping[Column, Any]
 """A batch: float arrays for numbers and times, a sequence of arrays for arrays, and `Text`."""
 

@@ -1,6 +1,6 @@
 """`attribute`: each row's width as a base, plus a part for each feature."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from cqr_spark.quantile_models.bands import BoosterBand, offset_of
 from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.scoring.scorer import Scored, Scorer, unique
-from cqr_spark.scoring.shapley import Plan
+from cqr_spark.scoring.shapley import Plan, plan_for
 from cqr_spark.scoring.tasks import Predict
 
 BASE, FROM, OTHERS = "base_width", "width_from_", "others"
@@ -49,7 +49,12 @@ class Widths:
         """``[level, row]``."""
         rule = self.scorer.quantiles.rule
         lower, upper = rule.intervals(band, q)
-        return rule.width(rule.prediction(band[:, :, 0, 1], lower, upper)[..., None], lower, upper)[:, 0].T
+        return self.between(rule.prediction(band[:, :, 0, 1], lower, upper), lower, upper)
+
+    def between(self, prediction: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+        """With one tail, the width is negative where the bound lies on the far side of the prediction."""
+        tails, centre = self.scorer.quantiles.rule.tails, prediction[..., None]
+        return ((centre if tails == "lower" else upper) - (centre if tails == "upper" else lower))[:, 0].T
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         if self.stand_ins:
@@ -70,67 +75,82 @@ class Shares:
     """For each row of the feature matrix, its place among `names`."""
     references: np.ndarray
     """The background, from narrowest to widest."""
+    base: np.ndarray
+    """[level]: the background's mean width."""
+    plan: Plan
     usual: np.ndarray
-    """[name, level]: the background's mean parts. Few references are used, and taking these off mends their bias."""
+    """[name, level]: the background's mean parts, which are taken off each row's. They would be 0 if it were exact."""
 
     @classmethod
     def of(cls, scorer: Scorer, stand_ins: list[BoosterBand], background: np.ndarray) -> "Shares":
         """`scorer` has one target."""
         widths, quantiles = Widths(scorer, stand_ins), scorer.quantiles
         names, owner = _features(widths, background)
-        more = [
-            column.name for column in [*scorer.groups.columns, *([] if quantiles.bands[0].given else quantiles.given)]
-        ]
-        names = [*dict.fromkeys([*names, *more]), OTHERS]
-        owner = np.where(owner < 0, len(names) - 1, owner)
-        references = background[:, np.argsort(widths(background).sum(axis=0), kind="stable")]
-        usual = cls(widths, names, owner, references, np.empty(0))._shapley(references)[1].mean(axis=-1)
-        return cls(widths, names, owner, references, usual)
+        more = [*scorer.groups.columns, *([] if quantiles.bands[0].given else quantiles.given)]
+        names = [*dict.fromkeys([*names, *(column.name for column in more)]), OTHERS]
+        owner, found = np.where(owner < 0, len(names) - 1, owner), widths(background)
+        references = background[:, np.argsort(found.sum(axis=0), kind="stable")]
+        plan = plan_for(widths, references, _players(owner, widths.used)[1])
+        shares = cls(widths, names, owner, references, found.mean(axis=1), plan, np.empty(0))
+        return replace(shares, usual=shares._shapley(references)[1].mean(axis=-1))
 
     def parts(self, scored: Scored) -> np.ndarray:
         """Return the base and then each name's part, as ``[part, level, row]``. They add up to the width."""
-        scorer, widths, rule = self.widths.scorer, self.widths, self.widths.scorer.quantiles.rule
+        scorer, widths = self.widths.scorer, self.widths
         explained, parts = self._shapley(scored.x)
         parts -= self.usual[..., None]
         common, own = (widths.of_band(scored.band, q) for q in (widths.thresholds, scorer.thresholds.q[scored.group]))
-        final = rule.width(scored.prediction[..., None], scored.lower, scored.upper)[:, 0].T
+        final = widths.between(scored.prediction, scored.lower, scored.upper)
 
         given = [column.name for column in scorer.quantiles.given]
         parts[self._places(given)[0] if len(given) == 1 else -1] += common - explained
-        for place in (groups := self._places([column.name for column in scorer.groups.columns])):
-            parts[place] += (own - common) / len(groups)
+        places = self._places([column.name for column in scorer.groups.columns])
+        for order, thresholds in self._by_group_column:
+            along = [common, *(widths.of_band(scored.band, q[scored.group]) for q in thresholds), own]
+            parts[places[order]] += np.diff(along, axis=0) / len(self._by_group_column)
         rows, columns = scored.caveats.rows, scored.caveats.columns
         flagged = np.isin(rows, scored.widened) & (columns < len(scorer.quantiles.encoder.features))
         rows, places = rows[flagged], self._places(scorer.caveat_names)[columns[flagged]]
         share = (final - own)[:, rows] / np.bincount(rows, minlength=final.shape[1])[rows]
         np.add.at(parts.swapaxes(1, 2), (places, rows), share.T)
 
-        base = np.broadcast_to(self._base[:, None], final.shape)
+        base = np.broadcast_to(self.base[:, None], final.shape)
         rest = final - base - parts.sum(axis=0)
         parts[-1] += np.where(np.abs(rest) > 1e-13 * (np.abs(final) + np.abs(base)), rest, 0)
         return np.where(np.isnan(final), np.nan, np.concatenate([base[None], parts])) + 0.0
 
     @cached_property
-    def _base(self) -> np.ndarray:
-        return self.widths(self.references).mean(axis=1)
+    def _by_group_column(self) -> list[tuple[list[int], list[np.ndarray]]]:
+        """The group columns forwards and backwards; and the mean thresholds given the first of them, two, and so on."""
+        scorer = self.widths.scorer
+        q, counts, members = scorer.thresholds.q, scorer.thresholds.counts[:-1, 0] + 1e-9, scorer.groups.members
+
+        def given(columns: list[int]) -> np.ndarray:
+            alike = np.unique(members[:, columns], axis=0, return_inverse=True)[1].ravel()
+            means = np.zeros((alike.max() + 1, *q.shape[1:]))
+            np.add.at(means, alike, q[:-1] * (counts / np.bincount(alike, counts)[alike])[:, None, None, None])
+            return np.concatenate([means[alike], self.widths.thresholds])
+
+        forwards = list(range(len(scorer.groups.columns)))
+        ways = [forwards, forwards[::-1]] if forwards else []
+        return [(way, [given(way[:i]) for i in range(1, len(way))]) for way in ways]
 
     def _places(self, names: list[str]) -> np.ndarray:
         return np.array([self.names.index(name) if name in self.names else -1 for name in names], np.int64)
 
-    @cached_property
-    def _game(self) -> tuple[Plan, np.ndarray, np.ndarray]:
-        """The plan, each player's place among `names`, and each matrix row's player."""
-        places, player = np.unique(self.owner[self.widths.used], return_inverse=True)
-        players = np.full(len(self.owner), -1)
-        players[self.widths.used] = player
-        return Plan.of(len(places)), places, players
-
     def _shapley(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        plan, places, players = self._game
-        whole, values = plan.values(self.widths, x, self.references, players)
+        places, players = _players(self.owner, self.widths.used)
+        whole, values = self.plan.values(self.widths, x, self.references, players)
         parts = np.zeros((len(self.names), *whole.shape))
         parts[places] = values
         return whole, parts
+
+
+def _players(owner: np.ndarray, used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each player's place among the names, and each matrix row's player."""
+    players = np.full(len(owner), -1)
+    places, players[used] = np.unique(owner[used], return_inverse=True)
+    return places, players
 
 
 def _features(widths: Widths, background: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -173,7 +193,8 @@ class Attribute:
 
     def names(self, shares: Shares, level: int) -> list[str]:
         """The base's column, and each part's."""
-        own = [f"{name}_column" if name.casefold() == OTHERS else name for name in shares.names[:-1]]
+        # A feature that is itself called "others" gets one more underscore, and so does any that it would then meet.
+        own = [name + "_" * (name.rstrip("_").casefold() == OTHERS) for name in shares.names[:-1]]
         return [shares.widths.scorer.name(field, 0, level) for field in [BASE, *(FROM + n for n in [*own, OTHERS])]]
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:

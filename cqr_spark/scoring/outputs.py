@@ -42,7 +42,7 @@ class Outputs:
 
 def rows_of(distributions: list[Distribution], rule: Rule, scored: Scored, target: int) -> Rows:
     centre, lower, upper = (own[:, target] for own in (scored.centre, scored.lower, scored.upper))
-    return distributions[target].of(rule.only(target), centre, lower, upper, scored.group)
+    return distributions[target].of(rule.only(target), (centre, lower, upper), scored.group)
 
 
 def _spelt(number: float) -> str:

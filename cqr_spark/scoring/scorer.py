@@ -15,7 +15,7 @@ from cqr_spark.doubt.widening import Doubt, Found, Intervals, IntervalsOf
 from cqr_spark.localise.clusters import Clusters
 from cqr_spark.quantile_models.bands import Band, offset_of
 from cqr_spark.schema.categories import Groups
-from cqr_spark.schema.columns import Column, Inputs, take
+from cqr_spark.schema.columns import ORIGINALS, Column, Header, Inputs, take
 from cqr_spark.schema.encoding import Encoder
 
 
@@ -170,7 +170,9 @@ class Scorer:
             causes.append((found.rows, self._causes(found, self.doubt.features[found.places], inputs)))
             widened, places = np.unique(found.rows, return_inverse=True)
             plain, centre = Intervals(centre[widened], np.array([lower[widened], upper[widened]])), centre.copy()
-            held = quantiles.held(x[:, widened], take({column: inputs[column] for column in quantiles.reads}, widened))
+            held = quantiles.held(
+                x[:, widened], take({c: inputs[c] for c in [*quantiles.reads, ORIGINALS] if c in inputs}, widened)
+            )
             followed = np.array([held.get(offset_of(name), np.zeros(len(widened))) for name in quantiles.targets]).T
             again, found = self.intervals_of(held, group[widened]), found._replace(rows=places)
             new = self.doubt.widened(x[:, widened], found, plain, again, rule, quantiles.trends, followed)
@@ -184,12 +186,24 @@ class Scorer:
         own, doubt = self.thresholds.only(target), self.doubt and self.doubt.only(target)
         return replace(self, quantiles=self.quantiles.only(target), thresholds=own, doubt=doubt)
 
+    def weighted_as(self, header: Header) -> "Scorer":
+        """Forget the column of weights, if a table lacks it."""
+        weight = self.quantiles.weight
+        return (
+            self
+            if not weight or weight.name in header
+            else replace(self, quantiles=replace(self.quantiles, weight=None))
+        )
+
     def _plain_causes(self, inputs: Inputs, group: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The caveats that widen nothing: a given band with a part missing, and a group that calibration never saw."""
+        """The caveats that `Doubt` does not give: of the columns that bands are read from, and of unseen groups."""
         marks = [
             (~np.isfinite(inputs[column]), caveats.MISSING, self.caveat_names.index(column.name))
             for column in self.quantiles.given
         ]
+        for column, (least, greatest) in (one for band in self.quantiles.bands for one in band.ranges.items()):
+            outside = np.isfinite(inputs[column]) & ((inputs[column] < least) | (inputs[column] > greatest))
+            marks.append((outside, caveats.OUT_OF_RANGE, self.caveat_names.index(column.name)))
         if self.groups.columns:
             marks.append((group == len(self.groups), caveats.UNKNOWN_GROUP, len(self.caveat_names) - 1))
         return [(np.flatnonzero(marked), caveats.cause(kind, column)) for marked, kind, column in marks]

@@ -15,7 +15,10 @@ from cqr_spark.runtime.blobs import ROOT, from_blobs, to_blobs
 PARTS = {
     "model": ("model:CQRModel", "settings summary state file_memory"),
     "state": ("scoring.state:State", "scorer localisations taught bins adaptive_alphas distributions background"),
-    "distribution": ("conformal.distributions:Distribution", "least_slope limits whole roots nodes shapes pulls"),
+    "distribution": (
+        "conformal.distributions:Distribution",
+        "least_slope limits lean step pile roots nodes shapes pulls on_pile",
+    ),
     "background": ("scoring.attribution:Background", "x stand_ins"),
     "taught": ("scoring.state:Taught", "guarded rows strangers"),
     "trained rows": ("scoring.trained_rows:TrainedRows", "encoder targets hashes complete"),
@@ -43,7 +46,7 @@ PARTS = {
         "quantile_models.location_scale.band:LocationScaleBand",
         "used warp linear linear_weight network network_weight centre centre_weights scale scale_unit edges",
     ),
-    "around band": ("quantile_models.around.band:AroundBand", "target source errors stand_in offsets used"),
+    "around band": ("quantile_models.around.band:AroundBand", "target source errors stand_in offsets usual used"),
     "column source": ("quantile_models.around.sources:ColumnSource", "columns"),
     "booster source": ("quantile_models.around.sources:BoosterSource", "encoder booster"),
     "object source": ("quantile_models.around.sources:ObjectSource", "estimator inputs sizes"),

@@ -11,7 +11,7 @@ from cqr_spark import CQR, CQRError, Precomputed, load
 from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.runtime.blobs import pack
-from tests.tables_for_tests import GIVEN, given_bands, houses
+from tests.tables_for_tests import GIVEN, QUICK, given_bands, houses
 
 LEVELS = np.arange(1, 20) / 20
 BAND = Precomputed("lo", "hi", "mid")
@@ -68,6 +68,26 @@ def test_each_row_gets_its_true_quantiles_and_they_agree_with_its_bounds(setting
     assert np.median(np.abs(out["prob_above_cut"] - 0.3)) < 0.025
     if settings.get("tails") == "upper":
         np.testing.assert_allclose(out["p90"], out["upper"], rtol=0.02)
+
+
+@pytest.mark.parametrize(
+    ("make", "limits"),
+    [
+        (lambda y, rng: y.clip(-1.5, 1.5), [-1.5, 1.499]),
+        (lambda y, rng: np.round(2 * y) / 2, [0, 0.5]),
+        (lambda y, rng: y * (rng.random(len(y)) < 0.4), [0, -0.001]),
+    ],
+    ids=["caps", "half steps", "a pile of zeros"],
+)
+def test_values_that_many_rows_share_get_their_probability(make, limits):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"x": rng.normal(size=24_000)})
+    rows["y"] = make(rows["x"] + 0.6 * rng.normal(size=len(rows)), rng)
+    model = CQR(target="y", quantile_model=QUICK).fit(rows[:2000], calibration=rows[2000:8000])
+    out = model.transform(rows[8000:], quantiles=LEVELS, above=limits)
+    assert (np.diff(quantiles_of(out)) >= 0).all() and off_level(out) < 0.02
+    for limit, (_, chance) in zip(limits, out.filter(like="prob_").items()):
+        assert (chance - (out["y"] > limit)).groupby(pd.qcut(out["x"], 10), observed=True).mean().abs().max() < 0.07
 
 
 def test_groups_and_weights_get_their_own_distribution():

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cqr_spark import CQR
+from cqr_spark import CQR, CQRError
 from cqr_spark.fitting.drift import _excess
 from tests import oracles
 from tests.tables_for_tests import GIVEN, given_bands, houses
@@ -66,4 +66,7 @@ def test_matching_closes_most_of_a_covariate_shift():
     assert before < 0.83 and after == pytest.approx(0.9, abs=0.02)
     assert matched.summary["effective_calibration_rows"] == pytest.approx(0.3 * 6000, rel=0.1)
     assert not matched.monitor(new[:3000]).drifted
+    assert not model.recalibrate(rows, match=given_bands(100, 2)).monitor(given_bands(3000, 3)).drifted
+    with pytest.raises(CQRError, match="unlike every labelled row"):
+        model.recalibrate(rows, match=new.assign(x=new["x"] + 10))
     assert matched.explain(new[:50])["upper"].equals(matched.transform(new[:50])["upper"])

@@ -122,6 +122,26 @@ def test_missing_text_is_what_the_encoder_learnt(null):
     np.testing.assert_array_equal(around(mine, rows[:200]).transform(rows)["prediction"], mine.predict(rows[X]))
 
 
+def test_a_pandas_frame_is_passed_on_as_it_is_and_what_spark_would_change_is_refused(spark):
+    old, rows = (
+        one.assign(band=pd.cut(one["area"], [0, 3, 6, 10]), key=one["rooms"].clip(0, 3).astype(int) + 2**60)
+        for one in (OLD, ROWS[:200])
+    )
+    mine = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression()).fit(
+        old[["key", "band"]], old["price"]
+    )
+    model = around(mine, rows, features="area")
+    np.testing.assert_array_equal(model.transform(rows)["prediction"], mine.predict(rows[["key", "band"]]))
+    with pytest.raises(Exception, match=r"'key' .* only be passed on from a pandas frame"):
+        model.transform(as_spark(rows.astype({"band": str}))).collect()
+
+
+def test_a_column_far_beyond_its_range_gets_a_caveat_and_is_covered(mine):
+    rows, new = (one.assign(yhat=mine.predict(one[X])) for one in (ROWS, NEW))
+    out = around("yhat", rows).transform(new.assign(yhat=1000 + new["yhat"]))
+    assert (out["caveat"] == "out of range: yhat").mean() > 0.95 and covered(out) > 0.87
+
+
 def test_a_saved_model_may_name_no_function(tmp_path):
     mine = make_pipeline(FunctionTransformer(np.nan_to_num), LinearRegression()).fit(OLD[["area"]], OLD["price"])
     with pytest.raises(CQRError, match="could run any code"):
@@ -149,7 +169,7 @@ class Gives:
         (lambda: Around(["area", "age"]), "for each of the 1 targets"),
         (lambda: Around(LinearRegression()), "predict failed.*NotFittedError"),
         (lambda: Around(LinearRegression().fit(np.eye(2), [0, 1])), "takes 2 features.*Set `features`"),
-        (lambda: Around(LinearRegression().fit(OLD[["price"]], OLD["age"])), "reads the target"),
+        (lambda: Around(LinearRegression().fit(OLD[["area", "price"]], OLD["age"])), "predict failed.*price"),
         (lambda: Around(Gives(lambda rows: rows["area"].where(rows["area"] > 1))), "gave NaN"),
         (lambda: Around(Gives(lambda rows: rows[["area", "age"]])), "not one number each"),
     ],

@@ -70,6 +70,20 @@ def test_groups_and_caveats_are_charged_to_their_columns():
     assert by_town["Celle"] > 0 > by_town["Aue"]
 
 
+def test_a_group_column_that_changes_nothing_gets_little_and_one_tail_may_be_negative():
+    rows = houses(6000).assign(others=lambda f: f.index % 2)
+    settings = {
+        "features": "area",
+        "quantile_model": QUICK,
+        "conformity_score": "absolute",
+        "tails": "upper",
+        "alpha": 0.8,
+    }
+    out = CQR(target="price", calibrate_by=["town", "others"], **settings).fit(rows).attribute(rows[:300])
+    np.testing.assert_allclose(out.filter(like="width").sum(axis=1), out["upper"] - out["prediction"], atol=1e-10)
+    assert out["width_from_others_"].abs().mean() < 0.2 * out["width_from_town"].abs().mean()
+
+
 def test_a_band_of_columns_is_attributed_to_its_features():
     rows = given_bands(1500).assign(z=np.random.default_rng(1).random(1500))
     rows["hi"] += 20 * (rows["z"] > 0.8)

@@ -16,7 +16,7 @@ from cqr_spark.engines.pandas.totals import add_up, numbered
 from cqr_spark.engines.protocol import CHANGING_TABLE, How, Ops, Sampled, Value, for_each_here, packing
 from cqr_spark.errors import CQRError
 from cqr_spark.localise.explanation import Lists
-from cqr_spark.schema.columns import Column, Header, Inputs, Text, missing_places, take
+from cqr_spark.schema.columns import ORIGINALS, Column, Header, Inputs, Originals, Text, missing_places, take
 from cqr_spark.scoring.tasks import Summary, Task
 
 _BATCH = 16_384
@@ -251,7 +251,7 @@ class PandasTable:
         inputs: dict[Column, Any] = {column: self.read(column) for column in columns}
         for column in (column for column in columns if column.kind == "text"):
             inputs[column] = Text(pd.Series(inputs[column], dtype=object), self.header.is_typed(column))
-        return inputs
+        return inputs | {ORIGINALS: Originals(lambda name: self._series(self.header.find(name)))}
 
     def _taken(self, rows: np.ndarray) -> Self:
         other = copy(self)

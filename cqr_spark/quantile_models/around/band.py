@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cqr_spark.quantile_models.bands import Band, BoosterBand, offset_of
+from cqr_spark.quantile_models.bands import Band, BandDefaults, BoosterBand, offset_of
 from cqr_spark.quantile_models.choice import Source
 from cqr_spark.schema.columns import Column, Inputs
 
 
 @dataclass(frozen=True)
-class AroundBand:
+class AroundBand(BandDefaults):
     target: str
     source: Source
     errors: Band
@@ -19,6 +19,8 @@ class AroundBand:
     """It imitates the source from the features, and so says how a prediction would move if they were different."""
     offsets: np.ndarray
     """The least and the greatest that the source was off its stand-in. Beyond, it has been misled by its input."""
+    usual: np.ndarray
+    """A prediction beyond these may as well be wrong as right, so its band also holds the stand-in's."""
     used: np.ndarray
 
     @property
@@ -30,8 +32,8 @@ class AroundBand:
         return self.source.reads
 
     @property
-    def given(self) -> list[Column | None]:
-        return []
+    def ranges(self) -> dict[Column, np.ndarray]:
+        return dict.fromkeys(self.columns, self.usual)
 
     @property
     def description(self) -> str:
@@ -50,6 +52,13 @@ class AroundBand:
         else:
             misled = (offset < self.offsets[0]) | (offset > self.offsets[1])
             centre = self.stand_in.centre(x) + np.where(misled, 0, offset)
+        band = self._around(centre, x)
+        if self.columns and len(far := np.flatnonzero((centre < self.usual[0]) | (centre > self.usual[1]))):
+            both = np.concatenate([band[far], self._around(self.stand_in.centre(x[:, far]), x[:, far])], axis=-1)
+            band[far, :, 0], band[far, :, 2] = both.min(axis=-1), both.max(axis=-1)
+        return band
+
+    def _around(self, centre: np.ndarray, x: np.ndarray) -> np.ndarray:
         band = self.errors.predict(np.vstack([x, centre]), {}) + centre[:, None, None]
         band[..., 1] = centre[:, None]
         return band

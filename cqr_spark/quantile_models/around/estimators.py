@@ -11,10 +11,10 @@ from cqr_spark.errors import CQRError, listing
 
 _WAY_OUT = "Put its predictions in a column, and fit with Around('that column')."
 _LIBRARIES = ("sklearn.", "lightgbm.", "xgboost.", "catboost.", "scipy.sparse.", "scipy.interpolate.")
-"""A saved model may make objects of these libraries' classes. It may name none of their functions."""
+"""A saved model may make objects of these libraries' classes. Of their functions, it may name only a few."""
 _HARMLESS = {
     *("builtins.object", "collections.OrderedDict", "collections.defaultdict", "functools.partial", "numpy.dtype"),
-    *("sklearn.utils.validation.check_array", "numpy.number"),
+    *("sklearn.utils.validation.check_array", "numpy.number", "datetime.date"),
     *(f"sklearn.feature_selection._univariate_selection.{name}_regression" for name in "fr"),
 }
 
@@ -81,7 +81,8 @@ def _is_trusted(name: str) -> bool:
     if not name.startswith(_LIBRARIES):
         return False
     found = resolve_name(name)  # A library's module also holds the names that it imports from others.
-    return inspect.isclass(found) and found.__module__.startswith(_LIBRARIES)
+    home = getattr(found, "__module__", None) or ""
+    return home == "sklearn.metrics._regression" or (inspect.isclass(found) and home.startswith(_LIBRARIES))
 
 
 def _skops() -> Any:

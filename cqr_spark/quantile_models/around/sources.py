@@ -1,5 +1,6 @@
 """Where point predictions come from: a column, a LightGBM booster on our own evaluator, or any other fitted object."""
 
+import logging
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cqr_spark.checks.validation import fold
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.quantile_models.around.estimators import LiveEstimator, SavedEstimator
 from cqr_spark.quantile_models.around.frames import TypedColumn, typed_columns
@@ -18,6 +20,7 @@ from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.schema.encoding import Encoder, stack_arrays
 from cqr_spark.schema.features import choose_features
 
+log = logging.getLogger("cqr_spark")
 _USE_A_COLUMN = "put its predictions in a column, and give Around that column's name"
 
 
@@ -78,7 +81,7 @@ class ObjectSource:
             raise CQRError(
                 f"{whose} failed on the columns {listing([column.name for column in self.reads], 12)}, with "
                 f"{type(error).__name__}: {' '.join(str(error).split())[:400].rstrip('.')}. Check that it is fitted, "
-                f"and that `features` names its inputs; or {_USE_A_COLUMN}."
+                f"that `features` names its inputs, and that they have the types it was fitted on; or {_USE_A_COLUMN}."
             ) from error
         if out.shape not in ((rows,), (rows, 1)):
             raise CQRError(
@@ -93,11 +96,13 @@ class ObjectSource:
 
     def _as_it_takes(self, inputs: Inputs) -> Any:
         if self.sizes is None:
-            return pd.DataFrame({one.column.name: one.restored(inputs[one.column]) for one in self.inputs})
+            return pd.DataFrame({one.column.name: one.of(inputs) for one in self.inputs})
         parts = [
             stack_arrays(inputs[one.column], size, one.column.name)
             if one.column.kind == "array"
-            else one.restored(inputs[one.column]).to_numpy(object if one.column.kind != "number" else float)
+            else inputs[one.column]
+            if one.column.kind == "number"
+            else one.of(inputs).to_numpy(object)
             for one, size in zip(self.inputs, self.sizes)
         ]
         return np.column_stack(parts)
@@ -131,12 +136,19 @@ def _of_object(estimator: LiveEstimator | SavedEstimator, rows: FitRows) -> Obje
     names = next((getattr(model, own) for own in ("feature_names_in_", "feature_names_") if hasattr(model, own)), None)
     if names is not None and all(str(name) == str(i) for i, name in enumerate(names)):  # As CatBoost names an array's.
         names = None
-    columns = _inputs(rows, None if names is None else list(map(str, names)))
+    # A pipeline may have been shown the target, and drop it. One that needs it will fail, and say so.
+    targets = list(map(fold, rows.settings.targets))
+    columns = _inputs(rows, None if names is None else [str(name) for name in names if fold(name) not in targets])
     sizes = rows.array_sizes(columns) if names is None and hasattr(model, "n_features_in_") else None
     if sizes and sum(sizes) != (model.n_features_in_ or sum(sizes)):
         raise CQRError(
             f"Your {type(model).__name__} takes {model.n_features_in_} features, and the table offers {sum(sizes)} "
             f"({listing(column.name for column in columns)}). Set `features` to its inputs, in the same order."
+        )
+    if sizes and len(columns) > 1 and not rows.settings.features:
+        log.warning(
+            f"Your {type(model).__name__} was fitted on an array, and gets the table's columns in this order: "
+            f"{listing([column.name for column in columns], 20)}. If it needs another, set `features`."
         )
     types = rows.types([rows.header.find(column.name) for column in columns])
     return ObjectSource(estimator, typed_columns(columns, types, rows.time_zone, model), sizes)

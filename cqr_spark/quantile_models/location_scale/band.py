@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from cqr_spark.quantile_models.bands import FromFeatures, count_trees, split_gains
+from cqr_spark.quantile_models.bands import BandDefaults, count_trees, split_gains
 from cqr_spark.quantile_models.location_scale.linear import LinearPart, weighted_sum
 from cqr_spark.quantile_models.location_scale.network import Network
 from cqr_spark.quantile_models.location_scale.warp import Warp
@@ -14,7 +14,7 @@ from cqr_spark.trees.forest import Forest
 
 
 @dataclass(frozen=True)
-class LocationScaleBand(FromFeatures):
+class LocationScaleBand(BandDefaults):
     """The trees read the `used` features, then the linear part's pairs, then μ, then s."""
 
     used: np.ndarray

@@ -39,7 +39,9 @@ class BoosterInputs:
             return match[1] if match else ""
 
         if not value(r"^(end of trees)") or value(r"^num_class=(\d+)") != "1" or value(r"^objective=(binary)"):
-            raise CQRError("A pretrained model is not a whole LightGBM regression booster. Save it with `save_model`.")
+            raise CQRError(
+                "Your model is not a whole LightGBM regression booster. Give a regressor, or the file it saved."
+            )
         values = json.loads(value(r"^pandas_categorical:(.*)") or "null") or []
         return cls(value(r"^feature_names=(.*)").split(" "), values, value(r"^feature_infos=(.*)").split(" "))
 
