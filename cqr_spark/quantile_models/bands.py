@@ -35,6 +35,10 @@ class Band(Protocol):
         """For any of its `columns`, the values beyond which a row gets a caveat."""
 
     @property
+    def trees(self) -> int:
+        """How many trees it evaluates for each row."""
+
+    @property
     def description(self) -> str:
         """What it is made of, in words."""
 
@@ -66,6 +70,10 @@ class BandDefaults:
     @property
     def ranges(self) -> dict[Column, np.ndarray]:
         return {}
+
+    @property
+    def trees(self) -> int:
+        return 0
 
     def held(self, x: np.ndarray, inputs: Inputs) -> Inputs:
         return {}
@@ -152,8 +160,12 @@ class BoosterBand(BandDefaults):
     scale: float = 1.0
 
     @property
+    def trees(self) -> int:
+        return count_trees(self.boosters)
+
+    @property
     def description(self) -> str:
-        return f"{len(self.boosters)} LightGBM boosters, with {count_trees(self.boosters):,} trees in all"
+        return f"{len(self.boosters)} LightGBM boosters, with {self.trees:,} trees in all"
 
     def gain(self, width: int) -> np.ndarray:
         return split_gains(self.boosters, width)

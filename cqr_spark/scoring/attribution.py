@@ -13,6 +13,8 @@ from cqr_spark.scoring.shapley import Plan, plan_for
 from cqr_spark.scoring.tasks import Predict
 
 BASE, FROM, OTHERS = "base_width", "width_from_", "others"
+_TREES, _EVALUATIONS = 150_000, (128, 512)
+"""A row gets about this many trees' worth of evaluations, within these limits."""
 _MOST_NAMED, _MOST_TRIED, _TRIED_ROWS = 32, 256, 64
 
 
@@ -90,7 +92,9 @@ class Shares:
         names = [*dict.fromkeys([*names, *(column.name for column in more)]), OTHERS]
         owner, found = np.where(owner < 0, len(names) - 1, owner), widths(background)
         references = background[:, np.argsort(found.sum(axis=0), kind="stable")]
-        plan = plan_for(widths, references, _players(owner, widths.used)[1])
+        trees = sum(band.trees for band in stand_ins or quantiles.bands)
+        evaluations = int(np.clip(_TREES // max(trees, 1), *_EVALUATIONS))
+        plan = plan_for(widths, references, _players(owner, widths.used)[1], evaluations)
         shares = cls(widths, names, owner, references, found.mean(axis=1), plan, np.empty(0))
         return replace(shares, usual=shares._shapley(references)[1].mean(axis=-1))
 

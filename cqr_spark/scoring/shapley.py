@@ -11,8 +11,7 @@ import numpy as np
 
 from cqr_spark.runtime.jit import kernel
 
-_EVALUATIONS, _FEWEST_REFERENCES = 128, 3
-"""About this many evaluations for each row, unless that would leave fewer reference rows."""
+_FEWEST_REFERENCES = 2
 _CANDIDATES, _PROBES, _ROUNDS, _EVENNESS = 128, 40, 4, 0.03
 _ALL_SETS_UP_TO = 4
 _AT_ONCE, _VALUES_AT_ONCE = 16_384, 4_000_000
@@ -75,10 +74,13 @@ class Plan:
         return np.concatenate(whole, axis=-1), np.concatenate(parts, axis=-1)
 
 
-def plan_for(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, player: np.ndarray) -> Plan:
+def plan_for(
+    function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, player: np.ndarray, evaluations: int
+) -> Plan:
     """Choose and weigh a few of the background `rows`, so that they give nearly the values that very many would.
 
-    Where features interact, a few rows taken at random would be far off. The arguments are as for `Plan.values`.
+    Where features interact, a few rows taken at random would be far off. The plan has about this many
+    `evaluations` for each row, and the other arguments are as for `Plan.values`.
     """
     from scipy.optimize import nnls
 
@@ -86,7 +88,7 @@ def plan_for(function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, pla
     if players < 2:
         return Plan.of(players, {0: 1.0})
     each = 2**players - 1 if players <= _ALL_SETS_UP_TO else 2 * players
-    count = max(_EVALUATIONS // each, _FEWEST_REFERENCES)
+    count = max(evaluations // each, _FEWEST_REFERENCES)
     candidates, probes = (np.unique(np.linspace(0, rows.shape[1] - 1, n).astype(int)) for n in (_CANDIDATES, _PROBES))
     everyone = Plan.of(players, dict.fromkeys(candidates.tolist(), 1.0), apart=True)
     found = everyone.values(function, rows[:, probes], rows, player)[1]

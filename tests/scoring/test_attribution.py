@@ -70,6 +70,7 @@ def test_groups_and_caveats_are_charged_to_their_columns():
     assert by_town["Celle"] > 0 > by_town["Aue"]
 
 
+@pytest.mark.filterwarnings("ignore:alpha=0.8")
 def test_a_group_column_that_changes_nothing_gets_little_and_one_tail_may_be_negative():
     rows = houses(6000).assign(others=lambda f: f.index % 2)
     settings = {

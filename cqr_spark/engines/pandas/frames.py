@@ -8,6 +8,9 @@ import pyarrow as pa
 
 from cqr_spark.errors import CQRError
 
+_MOST_BLOCKS = 80
+"""pandas complains of a frame that has over 100."""
+
 
 def is_frame(data: Any) -> bool:
     """Whether this is a table that `as_pandas` takes."""
@@ -43,7 +46,13 @@ def like(data: Any, frame: pd.DataFrame, text: Collection[str] = ()) -> Any:
 def beside(data: Any, new: pd.DataFrame, text: Collection[str]) -> Any:
     """Return the columns of `data`, untouched, and then those of `new`."""
     if isinstance(data, pd.DataFrame):
-        both = pd.concat([data, new], axis=1)
+        if type(data) is pd.DataFrame and data.shape[1] + new.shape[1] < _MOST_BLOCKS:
+            # `concat` would copy the new columns three times, to join them into one block.
+            columns = [values for frame in (data.copy(), new) for _, values in frame.items()]
+            both = pd.DataFrame(dict(enumerate(columns)), index=data.index, copy=False)
+            both.columns = data.columns.append(new.columns)
+        else:
+            both = pd.concat([data, new], axis=1)
         both.attrs, both.columns.name = data.attrs, data.columns.name
         return both
     added = like(data, new, text)

@@ -240,8 +240,16 @@ class PandasTable:
         return np.errstate(invalid="ignore")  # As in Spark, arithmetic on what is missing or infinite is silent.
 
     def _results(self, task: Task) -> dict[str, np.ndarray]:
-        parts = [task(batch._inputs(task.columns), batch.count()) for batch in self._batches()]
-        return {name: np.concatenate([_as_array(part[name]) for part in parts]) for name in task.fields}
+        """Each batch is written straight into place, so that the next can use its memory again."""
+        doubles = [name for name, kind in task.fields.items() if kind == "double"]
+        found = dict(zip(doubles, np.empty((len(doubles), self.count()))))  # One large array is quicker to fill.
+        for i, batch in enumerate(self._batches()):
+            for name, values in task(batch._inputs(task.columns), batch.count()).items():
+                values = _as_array(values)
+                if name not in found:
+                    found[name] = np.empty(self.count(), values.dtype)
+                found[name][i * _BATCH : (i + 1) * _BATCH] = values
+        return {name: found[name] for name in task.fields}
 
     def _series(self, name: str) -> pd.Series:
         values = self.frame[self.frame.columns[self._places[name]]]

@@ -36,6 +36,10 @@ class AroundBand(BandDefaults):
         return dict.fromkeys(self.columns, self.usual)
 
     @property
+    def trees(self) -> int:
+        return self.stand_in.trees + self.errors.trees
+
+    @property
     def description(self) -> str:
         return f"your own predictions; and for their errors, {self.errors.description}"
 

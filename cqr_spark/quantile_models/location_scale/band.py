@@ -32,6 +32,10 @@ class LocationScaleBand(BandDefaults):
     """The lower and then the upper edge of each level, each with one booster for each fold."""
 
     @property
+    def trees(self) -> int:
+        return count_trees([*self.centre, *self.scale, *(text for edge in self.edges for text in edge)])
+
+    @property
     def description(self) -> str:
         members = {
             f"{count_trees(self.centre):,} trees": self.centre_weights.sum(),
