@@ -1,4 +1,4 @@
-# cqr-spark fit --config conf/table.yaml, then predict, explain and evaluate with the same file.
+# cqr-spark fit --config conf/table.yaml, then predict, attribute, explain and evaluate with the same file.
 # Settings at the top go to every job that has them; those under a job's name, to that job alone. Flags win over both.
 model: models/price
 target: price
@@ -14,6 +14,12 @@ predict:
   input: new_houses.parquet
   output: out/intervals.parquet
   partition_by: town
+  quantiles: [0.5]      # adds p50
+  mean: true            # adds mean, which adds up over rows
+
+attribute:
+  input: new_houses.parquet
+  output: out/reasons.parquet
 
 explain:
   input: new_houses.parquet

@@ -62,10 +62,8 @@ def learn_odds(table: Table, rows: int, match: Table, quantiles: Quantiles, seed
         )
     for column in quantiles.required:
         match.header.bind(column, "column to match on")
-    dates = {
-        *encoder.timed,
-        *encoder.calendar_rows,
-    }  # They tell any two periods apart, and would leave no row in common.
+    # Dates tell any two periods apart, and would leave no row in common.
+    dates = {*encoder.timed, *encoder.calendar_rows}
     ranked = dict.fromkeys([*quantiles.ranked().tolist(), *range(encoder.width)])
     features = np.array([j for j in ranked if j not in dates][:_MOST_FEATURES], np.int64)
     samples = [sample_rows(*own, quantiles.required, encoder.width, seed) for own in ((table, rows), (match, wanted))]

@@ -29,8 +29,10 @@ _BETTER, _TOO_GOOD, _COMPARED_ROWS, _FEWEST_ROWS = 0.95, 0.55, 20_000, 200
 def is_biased(quantiles: Quantiles, sample: LabelledSample) -> bool:
     """Whether making each band hold the user's prediction would make it much wider. No label is looked at."""
     inputs = take(sample.inputs, rows := np.arange(min(len(sample.y), _ROWS)))
-    band = quantiles.rule.tidy(quantiles.raw_band(sample.x[:, rows], inputs))[:, :, quantiles.rule.centred_levels]
-    lo, centre, hi = np.moveaxis(band, -1, 0)
+    rule, widest = quantiles.rule, int(np.argmin(quantiles.rule.alphas))
+    if widest not in rule.centred_levels:
+        return False
+    lo, centre, hi = np.moveaxis(rule.tidy(quantiles.raw_band(sample.x[:, rows], inputs))[:, :, widest], -1, 0)
     beyond = np.maximum(lo - centre, centre - hi).clip(min=0)
     return bool((np.nansum(beyond, axis=0) > _BIASED * np.nansum(hi - lo, axis=0)).any())
 

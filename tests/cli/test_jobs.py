@@ -39,6 +39,25 @@ def test_a_messy_csv_gives_the_same_model_as_parquet(here, capsys):
     assert "Features (categories): 'town'" in printed.err and "Saved the model to b." in printed.out
 
 
+def test_around_weights_quantiles_and_attributions_by_flags_and_yaml(here, capsys):
+    rows = houses(400, seed=7).eval("yhat = 3 * area + 2").eval("w = 1 + age").eval("limit = yhat + 1")
+    rows.to_csv("rows.csv", sep=";", decimal=",", index=False)
+    (here / "job.yaml").write_text(
+        "{input: rows.csv, model: m, target: price, exclude: limit, weight_col: w, quantiles: [0.5], mean: true,"
+        " quantile_model: {kind: around, center: yhat}}"
+    )
+    run("fit --config job.yaml")
+    run("predict --config job.yaml --output out.parquet --above -2.5 limit")
+    run("attribute --config job.yaml --output reasons.parquet")
+    model = CQRModel.load("m")
+    assert (
+        model.features == ["area", "age", "town", "rooms"] and "with their weights count as" in capsys.readouterr().out
+    )
+    asked = model.transform(rows, quantiles=0.5, above=[-2.5, "limit"], mean=True)
+    for name, expected in (("out", asked), ("reasons", model.attribute(rows))):
+        pd.testing.assert_frame_equal(pd.read_parquet(f"{name}.parquet"), expected, check_dtype=False)
+
+
 def test_a_model_remembers_what_its_csv_meant(here):
     rows = houses(400, seed=7)
     rows.loc[::5, "area"] = None

@@ -37,6 +37,15 @@ def test_the_page_is_self_contained_opens_with_a_verdict_and_keeps_text_as_text(
         assert "<script" not in shown and "<b>y" not in shown and "&lt;b&gt;y" in shown
 
 
+def test_the_page_gives_the_widest_rows_reasons_before_localisation_and_a_calibration_curve(page, evaluation):
+    html = page.read_text()
+    assert html.index("Which features widen") < html.index("town = Celle: +") < html.index("What calibration adds")
+    curve = report.calibration_curve(evaluation.model, evaluation.sample).axes[0].lines[0]
+    out = evaluation.model.transform(evaluation.sample, quantiles=0.3)
+    assert "The calibration curve" in html
+    assert dict(curve.get_xydata())[0.3] == pytest.approx((out["<b>y</b>"] <= out["p30"]).mean())
+
+
 def test_chromium_loads_the_page(page, tmp_path):
     browser = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if not browser:

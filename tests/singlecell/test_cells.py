@@ -47,6 +47,11 @@ def test_each_cell_type_is_covered_with_whole_bounds_from_expression_alone(fitte
     )
 
 
+def test_cells_get_whole_quantiles_and_probabilities(fitted):
+    out = collect(fitted.transform(cells(seed=1), quantiles=0.5, above=200))
+    assert (out["CD4_p50"] % 1 == 0).all() and (out["CD4_prob_above_200"] > 0.5).equals(out["cell_type"] == "T")
+
+
 def test_a_target_gene_does_not_leak_into_its_features(fitted, expected):
     data = cells(seed=1)
     data.X = data.X.toarray()
