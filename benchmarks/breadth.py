@@ -54,18 +54,23 @@ def measure(case, jobs, folder):
     source = Path(folder, f"in.{ending}")
     source.mkdir()
     for i, rows in enumerate(make()):
+        rows = rows.assign(w=np.exp(rows["x1"])) if "weighted" in jobs else rows
         getattr(rows, f"to_{ending}")(source / f"{i}.{ending}", index=False)
     rows[:1].to_parquet(Path(folder, "one.parquet"))
     here, tools = Path(__file__).parent, Path(sys.executable).parent
     lines = {
         job: f"{job} --input {source} --model m --output {job}"
-        for job in ("predict", "explain", "evaluate", "monitor", "recalibrate")
+        for job in ("predict", "attribute", "explain", "evaluate", "monitor", "recalibrate")
     }
     lines |= {
         "fit": f"fit --input {source} --model m --target y {flags}",
+        "quantiles": f"predict --input {source} --model m --output quantiles --quantiles 0.1 0.5 0.9 --above 1 --mean",
+        "weighted": f"fit --input {source} --model weighted --target y --weight-col w {flags}",
+        "around": f"fit --input {source} --model around --target y {flags} --quantile-model",
         "one-row": "predict --input one.parquet --model m --output one",
     }
     commands = {job: [sys.executable, "-m", "cqr_spark", *line.split()] for job, line in lines.items()}
+    commands["around"].append("{kind: around, center: x0}")
     commands["spark-submit"] = [
         tools / "spark-submit",
         here.parent / "jobs/predict.py",
