@@ -25,7 +25,7 @@ from cqr_spark.trees.forest import Forest
 
 _SMALL, _MEDIUM, _LARGE = 3_000, 25_000, 100_000
 """Rows up to which there are 8, 5 and 3 folds. Beyond, one holdout is as good, and far quicker."""
-_MOST_FEATURES = 128
+_MOST_FEATURES, _FINE_FROM = 128, 10_000
 _DEEP = 2
 """The place of the deep trees among the members."""
 _NOISE_ROWS = 120_000
@@ -124,6 +124,8 @@ def _centre_members(trainer: Trainer, x: np.ndarray, t: np.ndarray) -> list[tupl
         return [(robust | quick | {"min_data_in_leaf": 20, "early_stopping_round": 10}, 0.0)]
     bagged = {"alpha": 0.2, "learning_rate": 0.13, "min_data_in_leaf": 5, "bagging_fraction": 0.8, "bagging_freq": 1}
     random = {"objective": "l2", "feature_fraction_bynode": 0.3, "learning_rate": 0.11, "min_data_in_leaf": 3}
+    if n > _FINE_FROM:  # With this many rows one member can afford fine detail, which coarser cuts pay for.
+        bagged |= {"num_leaves": min(n // 90, 200), "max_bin": 127}
     return [(robust | bagged, 0.0), (shared | random, 1.0), (_deep_params(trainer, x, t), 0.0)]
 
 
