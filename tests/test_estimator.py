@@ -18,6 +18,7 @@ from tests.tables_for_tests import QUICK, houses
 BOUNDS = ["prediction", "lower", "upper"]
 
 
+@pytest.mark.slow
 def test_repartitioning_changes_no_threshold_bound_or_explanation(spark):
     rows = pd.concat([houses(500), houses(500)[:50]])
     estimator = CQR(target="price", quantile_model=LocationScale(folds=2))
@@ -26,6 +27,7 @@ def test_repartitioning_changes_no_threshold_bound_or_explanation(spark):
     pd.testing.assert_frame_equal(one.explain(rows), other.explain(rows), check_exact=True)
 
 
+@pytest.mark.slow
 def test_every_kind_of_column_is_a_feature_on_spark_and_on_pandas(spark, caplog):
     rng, rows = np.random.default_rng(0), []
     for i in range(900):

@@ -24,6 +24,7 @@ def test_a_pipeline_fits_saves_loads_and_covers(spark, tmp_path):
     assert out["price"].between(out["p_lower"], out["p_upper"]).mean() == pytest.approx(0.8, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_grid_search_tunes_the_settings(spark):
     rows = VectorAssembler(inputCols=["area", "age"], outputCol="features").transform(as_spark(houses(800)))
     stage = CQRRegressor(labelCol="price", predictionCol="estimate", n_clusters=2)

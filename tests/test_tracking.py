@@ -22,6 +22,7 @@ def store(tmp_path, monkeypatch):
     mlflow.set_tracking_uri(None)
 
 
+@pytest.mark.slow
 def test_a_run_holds_settings_metrics_the_report_and_a_pyfunc_that_can_be_served(spark, model, store):
     new = houses(300, seed=8)
     new = new.astype({"age": int}) if hasattr(mlflow.types.schema, "AnyType") else new

@@ -27,6 +27,7 @@ def run(line, *more):
     main([*line.split(), *more])
 
 
+@pytest.mark.slow
 def test_a_messy_csv_gives_the_same_model_as_parquet(here, capsys):
     rows = houses(400, seed=7)
     (here / "messy.csv").write_text("Houses\n" + rows.to_csv(sep=";", decimal=","))
@@ -58,6 +59,7 @@ def test_around_weights_quantiles_and_attributions_by_flags_and_yaml(here, capsy
         pd.testing.assert_frame_equal(pd.read_parquet(f"{name}.parquet"), expected, check_dtype=False)
 
 
+@pytest.mark.slow
 def test_a_model_remembers_what_its_csv_meant(here):
     rows = houses(400, seed=7)
     rows.loc[::5, "area"] = None
@@ -101,6 +103,7 @@ def test_predict_writes_every_row_in_each_format(spark, here, model, capsys):
     assert not [table for table in spark.sql("SHOW TABLES").collect() if "writing" in table.tableName]
 
 
+@pytest.mark.slow
 def test_gates_fail_the_job_after_writing_their_results(here, model):
     run("evaluate --model model --input new.parquet --output passed --min-coverage 0.8")
     rows = houses(400, seed=7)

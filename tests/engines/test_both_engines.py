@@ -79,7 +79,9 @@ def test_each_type_is_read_and_hashed_as_spark_does(spark):
 SPLITS = [{}, {"split_by": "donor"}, {"time_col": "t"}, {"max_training_mb": 0.01}, {}, {}]
 
 
-@pytest.mark.parametrize(("seed", "split"), list(enumerate(SPLITS)))
+@pytest.mark.parametrize(
+    ("seed", "split"), [pytest.param(i, own, marks=[pytest.mark.slow] * (i > 1)) for i, own in enumerate(SPLITS)]
+)
 def test_random_tables_give_the_same_model_bounds_and_figures(spark, seed, split):
     rng = np.random.default_rng(seed)
     rows, new = random_table(rng, int(rng.integers(400, 900))), random_table(rng, 300)

@@ -34,6 +34,7 @@ def test_columns_may_be_numbered_sparse_or_arrow_dictionaries():
         assert estimator.fit(odd).transform(odd)["upper"].equals(expected)
 
 
+@pytest.mark.slow
 def test_the_readme_example_runs_and_reports_without_importing_pyspark(tmp_path):
     example = (Path(__file__).parents[2] / "README.md").read_text().split("```python")[1].split("```")[0]
     more = "model.evaluate(rows).save('report'); model.recalibrate(rows).monitor(rows)\n"

@@ -69,6 +69,7 @@ def test_odd_series_get_an_answer_and_a_status(fitted):
     assert out["reducible_90"].isna().tolist() == (out["status"] == "new").tolist()
 
 
+@pytest.mark.slow
 def test_a_series_that_only_the_future_has_is_new(fitted):
     rows = sales(3)
     future = rows[rows["ds"] > CUT].astype({"id": float})
@@ -76,12 +77,14 @@ def test_a_series_that_only_the_future_has_is_new(fitted):
     assert out["status"][::3].tolist() == ["ok", "ok", "new"] and out["ds"].nunique() == 3
 
 
+@pytest.mark.slow
 def test_monitor_alarms_at_a_jump_and_not_at_a_weekend(fitted):
     rows = until(sales(), pd.Timestamp("2024-03-23"))
     assert not fitted.monitor(rows).drifted
     assert fitted.monitor(rows.assign(y=rows["y"] * (1 + (rows["ds"] == "2024-03-23")))).drifted
 
 
+@pytest.mark.slow
 def test_recalibrating_on_a_noisier_history_restores_coverage_without_training(fitted):
     rows = sales(days=110)
     noise = np.random.default_rng(1).lognormal(0, 0.3, len(rows))
@@ -137,6 +140,7 @@ def test_bad_histories_name_the_series(fitted):
         fitted.predict(rows.dropna())
 
 
+@pytest.mark.slow
 def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     t = np.arange(3000)

@@ -70,6 +70,7 @@ def test_rows_that_mislead_the_model_are_still_covered(mine, fitted):
         assert covered(out) > 0.86 and out["caveat"].notna().mean() > 0.8
 
 
+@pytest.mark.slow
 def test_a_column_needs_no_features_and_limits_leave_it_unchanged(spark):
     rows, new = (one.assign(yhat=3.5 * one["area"] - 1, price=one["price"].clip(0).round()) for one in (ROWS, NEW))
     rows.loc[:9, "yhat"], new.loc[0, "yhat"] = np.nan, np.nan

@@ -57,7 +57,7 @@ def test_chromium_loads_the_page(page, tmp_path):
         [*command, f"--user-data-dir={tmp_path}", page.as_uri()], capture_output=True, text=True, timeout=90
     ).stdout
     assert (
-        "<title>Prediction intervals for" in dom and dom.count("<img") == 8 and "<script" not in dom.replace("&lt;", "")
+        "<title>Prediction intervals for" in dom and dom.count("<img") == 10 and "<script" not in dom.replace("&lt;", "")
     )
 
 

@@ -139,6 +139,7 @@ def test_missing_genes_and_normalised_data_are_not_taken_silently(fitted, caplog
         fitted.transform(data)
 
 
+@pytest.mark.slow
 def test_in_a_file_of_proteins_alone_each_is_predicted_from_the_others(spark):
     data = cells(400)
     data.var["feature_types"] = "ADT"
@@ -157,6 +158,7 @@ def test_targets_are_found_by_name_and_a_shared_name_says_how_to_choose():
     assert [target.kind for target in find_targets(["CD8a", "CD8A"], available)] == ["protein", "gene"]
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_copy_with_results_in_the_inputs_order(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("cqr_spark.singlecell.sources._CELLS_PER_RANGE", 300)
