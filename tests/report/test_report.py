@@ -56,9 +56,8 @@ def test_chromium_loads_the_page(page, tmp_path):
     dom = subprocess.run(
         [*command, f"--user-data-dir={tmp_path}", page.as_uri()], capture_output=True, text=True, timeout=90
     ).stdout
-    assert (
-        "<title>Prediction intervals for" in dom and dom.count("<img") == 10 and "<script" not in dom.replace("&lt;", "")
-    )
+    assert "<title>Prediction intervals for" in dom and dom.count("<img") == 10
+    assert "<script" not in dom.replace("&lt;", "")
 
 
 def test_the_verdict_says_when_coverage_is_too_low(model):
