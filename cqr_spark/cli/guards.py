@@ -14,7 +14,7 @@ from cqr_spark.tables.locations import list_table
 
 
 def tables_read(job: options.Job) -> dict[str, str]:
-    return _given(job, "input", "calibration", "match", "future")
+    return _given(job, "input", "calibration", "match", "future", "forecasts")
 
 
 def check_places(job: options.Job, spark: Any) -> None:

@@ -58,6 +58,11 @@ def wanted_by(roles: dict[str, Any], others: str | None = None) -> Wanted:
     return lambda name: ways.get(fold(name), others)
 
 
+def wanted_beside(history: Wanted) -> Wanted:
+    """For a forecaster's other tables, whose further columns hold cutoffs and forecasts."""
+    return lambda name: history(name) or "any"
+
+
 def wanted_to_fit(job: options.Fit) -> Wanted:
     given = job.quantile_model.columns
     roles = {

@@ -13,6 +13,7 @@ from cqr_spark.cli.inputs import (
     Reader,
     is_cell_file,
     part_of,
+    wanted_beside,
     wanted_by,
     wanted_to_fit,
     wanted_to_use,
@@ -77,9 +78,7 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
     # An empty input would otherwise let a failure upstream replace the last output with nothing.
     if not isinstance(data, str) and data.isEmpty():
         raise CQRError(f"{job.input!r} has no rows. Check its path and any filter on it.")
-    settings |= {"prefix": job.prefix} | _keywords(model, job)
-    if "future" in settings:
-        settings["future"] = read(job.future, wanted)
+    settings |= {"prefix": job.prefix} | _keywords(model, job, read)
     log.info("Scoring")
     if annotate:
         settings |= {"explain": method == "explain", "overwrite": job.overwrite, "max_caveats": job.max_caveats}
@@ -98,7 +97,7 @@ def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
     if job.min_coverage is not None:
         coverage_limits(job.min_coverage, model.alphas)
     with read.kept(job.input, wanted_to_use(model, labelled=True)) as data:
-        evaluation = model.evaluate(data, by=job.by, **_keywords(model, job))
+        evaluation = model.evaluate(data, by=job.by, **_keywords(model, job, read))
         log.info("Writing the report")
         evaluation.save(job.output, overwrite=job.overwrite)
     _track(job, evaluation=evaluation)
@@ -114,7 +113,7 @@ def evaluate(spark: SparkSession, job: options.Evaluate) -> str:
 
 def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
     model, read = _load(spark, job)
-    settings = part_of(job, RecalibrationSettings) | _keywords(model, job)
+    settings = part_of(job, RecalibrationSettings) | _keywords(model, job, read)
     if job.match:
         settings["match"] = read(job.match, wanted_to_use(model, labelled=False))
     with read.kept(job.input, wanted_to_use(model, labelled=True)) as data:
@@ -126,7 +125,7 @@ def recalibrate(spark: SparkSession, job: options.Recalibrate) -> str:
 def monitor(spark: SparkSession, job: options.Monitor) -> str:
     model, read = _load(spark, job)
     with read.kept(job.input, wanted_to_use(model, True, job.time_col)) as data:
-        drift = model.monitor(data, **part_of(job, DriftSettings), **_keywords(model, job))
+        drift = model.monitor(data, **part_of(job, DriftSettings), **_keywords(model, job, read))
     drift.save(job.output, overwrite=job.overwrite)
     summary = f"{drift!r}\nWrote metrics.json and report.html to {job.output}."
     if job.fail_on_drift and drift.drifted:
@@ -138,24 +137,31 @@ def monitor(spark: SparkSession, job: options.Monitor) -> str:
 def forecast(spark: SparkSession, job: options.Forecast) -> str:
     from cqr_spark.forecasting import Forecaster
 
-    check_output(spark, job.output, job.overwrite)
+    judged = job.backtest and f"{job.backtest.rstrip('/')}/backtest_forecasts.parquet"
+    for output in filter(None, [job.output, judged]):
+        check_output(spark, output, job.overwrite)
     if is_cell_file(job.input):
         raise CQRError(f"{job.input!r} is a single-cell file, and forecast needs a table of series, time and value.")
     forecaster, read, lines = Forecaster(**part_of(job, ForecastSettings)), Reader(spark, job), []
     wanted = wanted_by({kind: [n for n, own in job.columns.items() if own == kind] for kind in job.columns.values()})
     with read.kept(job.input, wanted) as history:
-        future = read(job.future, wanted)
-        fitted = read.remembered_by(forecaster.fit(history))
+        future, forecasts = (read(place, wanted_beside(wanted)) for place in (job.future, job.forecasts))
+        own = (
+            forecasts if job.own_forecast or not judged else None
+        )  # Otherwise they are only there to be compared with.
+        fitted = read.remembered_by(forecaster.fit(history, forecasts=own))
         if job.model:
             fitted.save(job.model, overwrite=job.overwrite)
             lines.append(f"Saved the forecaster to {job.model}.")
         log.info("Forecasting")
-        rows = write_table(fitted.predict(history, future=future), job.output, job.partition_by, job.overwrite)
+        out = fitted.predict(history, future=future, forecasts=own, **part_of(job, OutputSettings))
+        rows = write_table(out, job.output, job.partition_by, job.overwrite)
         lines.append(f"Wrote {rows:,} rows to {job.output}: {job.horizon} steps of {fitted.frequency} for each series.")
-        if job.backtest:
-            backtest = forecaster.backtest(history, windows=job.windows)
+        if job.backtest and judged:
+            backtest = forecaster.backtest(history, windows=job.windows, refit=job.refit, forecasts=forecasts)
             backtest.save(job.backtest, overwrite=job.overwrite)
-            lines += [repr(backtest), f"Wrote the backtest's metrics.json and report.html to {job.backtest}."]
+            write_table(backtest.forecasts, judged, [], job.overwrite)
+            lines += [repr(backtest), f"Wrote the backtest's report, metrics and forecasts to {job.backtest}."]
     return "\n".join(lines)
 
 
@@ -166,9 +172,15 @@ def _load(spark: SparkSession, job: options.UsesModel) -> tuple[Model, Reader]:
     return model, Reader(spark, job, model)
 
 
-def _keywords(model: Model, job: options.UsesModel) -> dict[str, Any]:
-    """Those of a job's settings that only this kind of model takes."""
-    return {name: getattr(job, name) for name in model.keywords & job.model_fields_set}
+def _keywords(model: Model, job: options.UsesModel, read: Reader) -> dict[str, Any]:
+    """Those of a job's settings that only this kind of model takes. Any that names a table is read."""
+    given = {name: getattr(job, name) for name in model.keywords & job.model_fields_set}
+    for name in ("future", "forecasts"):
+        if name in given:
+            given[name] = read(given[name], wanted_beside(wanted_to_use(model, labelled=False)))
+        elif getattr(job, name, None):
+            raise CQRError(f"{name} is for a forecaster, and {job.model!r} holds another kind of model. Leave it out.")
+    return given
 
 
 @contextmanager

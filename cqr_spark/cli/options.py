@@ -29,7 +29,13 @@ class Reads(CsvSettings, Job):
     input: str = Field(description=f"The table to read: {_TABLE}")
 
 
-class UsesModel(CellInput, Reads):
+class ReadsForecasts(Checked):
+    forecasts: str | None = Field(
+        None, description="For a forecaster, a table of your own forecasts, with the origin of each in `cutoff`."
+    )
+
+
+class UsesModel(CellInput, ReadsForecasts, Reads):
     model: str = Field(description="Folder of the saved model.")
     generation: int | None = Field(None, ge=1, description="Which save of the model to use. By default, the newest.")
 
@@ -108,12 +114,13 @@ class Monitor(UsesModel, DriftSettings):
     fail_on_drift: bool = Field(False, description="Fail if any alarm is raised.")
 
 
-class Forecast(Reads, WritesTable, ForecastSettings):
+class Forecast(OutputSettings, ReadsForecasts, Reads, WritesTable, ForecastSettings):
     """Fit a forecaster to a history, and write its forecasts."""
 
     model: str | None = Field(None, description="Folder to save the forecaster in, for `predict` and `explain`.")
-    backtest: str | None = Field(None, description="Folder for the metrics.json and report.html of a rolling backtest.")
+    backtest: str | None = Field(None, description="Folder for a rolling backtest's report, metrics and forecasts.")
     windows: int = Field(3, ge=1, le=100, description="Horizons that the backtest goes back.")
+    refit: bool = Field(False, description="Train again for each window of the backtest.")
 
 
 class Demo(Job):

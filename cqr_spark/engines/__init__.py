@@ -20,6 +20,16 @@ def open_table(data: Any, time_zone: str | None = None) -> Table:
     return PandasTable(data, time_zone or _usual_time_zone())
 
 
+def open_beside(table: Table, data: Any) -> Table:
+    """Wrap a frame of any kind in the engine that holds `table`."""
+    if is_spark(data) == isinstance(table, PandasTable):
+        from cqr_spark.engines.spark.exchange import collect
+        from cqr_spark.engines.spark.frames import as_spark
+
+        data = collect(data) if is_spark(data) else as_spark(data)
+    return open_table(data, table.time_zone)
+
+
 def in_memory(table: Table, *added: str) -> Table:
     """Bring a small table that `map` or `only` made into this process, with its columns and the `added` ones."""
     if isinstance(table, PandasTable):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.schema.columns import Column, Header, Inputs
-from cqr_spark.scoring.tasks import Summary, Task
+from cqr_spark.scoring.tasks import GroupTask, Summary, Task
 
 Value = Any
 """One value for each row of the table that gave it: a NumPy array, or a Spark column. Arithmetic and comparisons work
@@ -23,6 +23,8 @@ CHANGING_TABLE = (
     "The table gave different rows on two passes. Is it being written to, or does it use limit() or random numbers "
     "without a seed? Save it first, and use the saved copy."
 )
+GROUP_BATCH = 200_000
+"""About how many rows `each_group` hands to a task at once."""
 _PACK_ABOVE = 64
 
 
@@ -86,6 +88,18 @@ class Table(Protocol):
     def __getitem__(self, name: str) -> Value:
         """Return a column that a verb has added."""
 
+    def original(self, name: str) -> Value:
+        """Return a column in its own type, for `only`, for `cast`, or as a key."""
+
+    def instants(self, name: str) -> Value | None:
+        """Read a column whose times have a zone as seconds in UTC. For any other column, return None."""
+
+    def cast(self, value: Value, name: str) -> Value:
+        """Give another table's `original` the type of this table's column."""
+
+    def as_times(self, value: Value, name: str) -> Value:
+        """Give whole numbers the type of a time column. For dates they are microseconds, in UTC if it has a zone."""
+
     def plus(self, **values: Value) -> Self:
         """Add columns. Tasks can read those that hold floats, as `number` columns."""
 
@@ -93,6 +107,9 @@ class Table(Protocol):
         """Make a table of these columns alone."""
 
     def where(self, condition: Value) -> Self: ...
+
+    def stacked(self, other: Self) -> Self:
+        """Join the rows of two tables that `only` made. A column that one lacks is missing in its rows."""
 
     def distinct(self) -> Self:
         """Keep one of each different row, in a table that `only` made."""
@@ -158,6 +175,15 @@ class Table(Protocol):
 
     def summarise(self, task: Summary) -> Self:
         """Run a task over all the batches of each part of the table, and keep the rows that it gives."""
+
+    def each_group(self, task: GroupTask, order: list[str], reads: list[str], carried: Sequence[str] = ()) -> Self:
+        """Run a task on the rows that share the first column of `order`, sorted by the others.
+
+        It is given the columns `reads`. The result has its fields, and the `carried` columns in their own types.
+        """
+
+    def as_frame(self, columns: dict[str, Value], order: list[str], like_table: Self) -> Any:
+        """Return columns as the kind of frame that `like_table` was opened from. Only one in memory is sorted."""
 
     def with_results(self, task: Task, required: list[Column], prefix: str) -> Any:
         """Return the user's frame with a task's fields added."""

@@ -22,7 +22,7 @@ from cqr_spark.scoring.state import State
 
 COLUMNS = ["check", "window", "target", "alpha", "group", "n", "observed", "expected", "p_value", "alarm"]
 _MOVED = ["window", "feature", "observed", "expected", "finding"]
-_LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005, "features": 0.1}
+LEAST_EFFECT = {"coverage": 0.005, "cluster shift": 0.05, "far rows": 0.01, "unseen groups": 0.005, "features": 0.1}
 """On a huge table everything is significant. An alarm also needs a difference that could matter."""
 # Centroids were fitted to the calibration rows, which therefore lie nearer to them, and spread over them more evenly,
 # than new rows do. Both allowances were set by simulation, with 1 to 40 features and 100 to 3,000 calibration rows.
@@ -53,7 +53,7 @@ def drift_tests(counts: WindowCounts, state: State, level: float) -> tuple[pd.Da
         parts.append(each.assign(check="features", expected=0.0))
     tests = pd.DataFrame([row for part in parts for row in part.to_dict("records")]).reindex(columns=COLUMNS)
     tests["p_value"] = holm(tests["p_value"].to_numpy())
-    matters = (tests["observed"] - tests["expected"]).abs() >= tests["check"].map(_LEAST_EFFECT)
+    matters = (tests["observed"] - tests["expected"]).abs() >= tests["check"].map(LEAST_EFFECT)
     tests["alarm"] = (tests["p_value"] < level) & matters
     tests = tests.sort_values(["check", "target", "alpha", "window", "group"], na_position="first", ignore_index=True)
     if state.bins and len(moves):
@@ -74,7 +74,7 @@ def _moves(counts: WindowCounts, bins: FeatureBins, encoder: Encoder) -> pd.Data
     moves = largest_moves(counts.bins, len(counts.windows), bins, encoder)
     moves = moves.assign(change=moves["rows"] / moves["n"] - moves["before"] / moves["sampled"], p_value=1.0)
     moves = moves.assign(observed=moves["rows"] / moves["n"], expected=moves["before"] / moves["sampled"])
-    large = moves[moves["change"] >= _LEAST_EFFECT["features"]]
+    large = moves[moves["change"] >= LEAST_EFFECT["features"]]
     p = _excess("", large, "rows", large["before"].to_numpy() + 1, large["sampled"].to_numpy() + 1.5)["p_value"]
     moves.loc[large.index, "p_value"] = np.minimum(p * EVENTS * len(bins.features), 1)
     return moves

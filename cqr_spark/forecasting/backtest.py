@@ -1,38 +1,48 @@
-"""A rolling backtest: forecasts from earlier origins, judged against what followed, beside seasonal naive."""
+"""A rolling backtest: forecasts from earlier origins, judged against what followed, beside simpler methods."""
 
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import NormalDist
+from functools import reduce
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from cqr_spark.conformal.metrics import interval_score
-from cqr_spark.conformal.ranks import tail_share
-from cqr_spark.engines.spark.columns import col
-from cqr_spark.engines.spark.exchange import collect, kept
-from cqr_spark.engines.spark.table import SPARK_OPS, SparkTable
 from cqr_spark.errors import CQRError
-from cqr_spark.forecasting.fitted import FittedForecaster, forecast_rows
-from cqr_spark.forecasting.history import History, series_id, value
+from cqr_spark.forecasting.accuracy import MODEL, Judged
+from cqr_spark.forecasting.charts import draw_charts
+from cqr_spark.forecasting.fitted import FittedForecaster, as_output
+from cqr_spark.forecasting.recipe import Prepared, groups_of
+from cqr_spark.forecasting.rows import Covariate
+from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.results import Result
 
 log = logging.getLogger("cqr_spark")
-_MOST_SERIES, _CHARTS = 100_000, 6
+_TABLES = ("overall", "accuracy", "by_horizon", "by_size", "by_covariate", "by_level", "by_series")
 
 
 @dataclass(frozen=True, eq=False)
 class Backtest(Result):
-    """MSIS is a series' mean interval score over its in-sample mean absolute seasonal difference."""
+    """How forecasts did. The methods are `cqr`, `seasonal_naive`, `last_value`, and each of your own forecasts.
+
+    WAPE is the sum of absolute errors over the sum of absolute values, and bias the sum of errors over the same. MASE
+    and MSIS are a series' mean error and interval score, over its mean absolute change in a season before the origin.
+    """
 
     target: str
+    forecasts: Any
+    """Every forecast that has an `actual`, with its `window` and the other methods', in a table like the history."""
     overall: pd.DataFrame
-    """For each alpha and method (`cqr`, `seasonal_naive`): coverage, and the mean and median MSIS over series."""
+    """For each alpha, and each method that has intervals: coverage, and the mean and median MSIS over series."""
+    accuracy: pd.DataFrame
+    """For each method: WAPE, MASE and bias."""
     by_horizon: pd.DataFrame
+    by_size: pd.DataFrame
+    """For each quarter of the series, by their mean value."""
+    by_covariate: pd.DataFrame
+    """For each value of each static and known column; or for each quarter, of a column of many numbers."""
+    by_level: pd.DataFrame
+    """For the series and for each kind of total. Totals are in no other table but `forecasts`."""
     by_series: pd.DataFrame
     """The model's own figures, least covered first; of very many series, the first 100,000."""
     charts: tuple[pd.DataFrame, pd.DataFrame, list[tuple[str, str]]]
@@ -47,109 +57,57 @@ class Backtest(Result):
         return self._one("mean_msis")
 
     def to_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name).to_dict("records") for name in ("overall", "by_horizon", "by_series")}
+        return {name: getattr(self, name).to_dict("records") for name in _TABLES}
 
     def to_html(self) -> str:
         from cqr_spark.report.backtest_page import backtest_page
 
-        return backtest_page(self.target, self.overall, self.by_horizon, self.by_series, self.charts)
+        return backtest_page(self.target, {name: getattr(self, name) for name in _TABLES}, self.charts)
 
     def __repr__(self) -> str:
-        return self.overall.to_string(index=False, float_format="{:.4g}".format)
+        tables = (self.overall, self.accuracy)
+        return "\n\n".join(table.to_string(index=False, float_format="{:.4g}".format) for table in tables)
 
     def _one(self, name: str) -> float:
-        own = self.overall.loc[self.overall["method"] == "cqr", name]
+        own = self.overall.loc[self.overall["method"] == MODEL, name]
         if len(own) > 1:
             raise CQRError("There is a figure for each alpha. See `backtest.overall`.")
         return float(own.iloc[0])
 
 
+def shown_covariates(s: ForecastSettings) -> list[Covariate]:
+    return groups_of(s, [*s.static, *s.known])
+
+
 def run_backtest(
-    whole: History, windows: int, fit: Callable[[History, FittedForecaster | None], FittedForecaster]
+    whole: Prepared, windows: int, fit: Callable[[Prepared, FittedForecaster | None], FittedForecaster]
 ) -> Backtest:
-    s, fitted, parts = whole.s, None, []
-    if (whole.summary["longest"] or 0) <= windows * s.horizon:
+    history, s, fitted, parts = whole.history, whole.history.s, None, []
+    if whole.survey.longest <= windows * s.horizon:
         raise CQRError(f"No series is longer than {windows} windows of {s.horizon} steps. Ask for fewer windows.")
+    shown = [one for one in shown_covariates(s) if one.column in history.columns]
     for window in range(windows):
         log.info(f"Backtest window {window + 1} of {windows}")
-        earlier = _until(whole, (windows - window) * s.horizon)
-        fitted = fit(earlier, fitted)
-        rows, columns = forecast_rows(fitted, earlier, None, fitted.state.predict_task)
-        bounds = [
-            (fitted.state.scorer.name("lower", 0, i), fitted.state.scorer.name("upper", 0, i))
-            for i in range(len(s.alphas))
-        ]
-        name = F.concat_ws(" | ", *(F.col(key).cast("string") for key in whole.keys)) if whole.keys else F.lit(s.target)
-        results = [columns[field].alias(field) for field in ("prediction", *sum(bounds, ()))]
-        named = [name.alias("name"), F.lit(window).alias("window"), columns[whole.clock.name].alias("time"), *results]
-        frame = ["series", "position", "horizon", "naive", "seasons_ahead", "in_sample_mae", "in_sample_rms"]
-        parts.append(rows.where("scale IS NOT NULL").select(*frame, *named))
+        fitted = fit(earlier := whole.hiding((windows - window) * s.horizon), fitted)
+        rows, task = fitted.rows_for(earlier, shown=[one.name for one in shown], compared=len(history.forecast_names))
+        rows = rows.where(rows.ops.finite(rows["actual"]))
+        parts.append(
+            rows.only(
+                {name: rows.original(name) for name in rows.header.kinds} | {"window": rows.ops.constant(window + 1)}
+            )
+        )
     assert fitted is not None
-    together = parts[0]
-    for part in parts[1:]:
-        together = together.unionByName(part)
-    actual = whole.rows.where("y IS NOT NULL").select("series", "position", "y")
-    with kept(together.join(actual, ["series", "position"])) as forecasts:
-        return _summarise(whole, forecasts, _judged(forecasts, fitted, bounds, s.tails), bounds)
-
-
-def _until(whole: History, steps: int) -> History:
-    """The table as it stood `steps` before each series' last value. Known covariates stay."""
-    table, s = whole.table, whole.s
-    cuts = whole.series.select(F.col("series").alias("cqr_spark series"), F.col("origin").alias("cqr_spark origin"))
-    joined = table.frame.join(cuts, series_id(table, s) == F.col("cqr_spark series"))
-    past = whole.clock.position(whole.frequency) <= F.col("cqr_spark origin") - steps * whole.frequency.every
-    target = table.header.find(s.target)
-    columns = [
-        F.when(past, value(table, s)).alias(name) if name == target else col(name) for name in table.frame.columns
-    ]
-    return History(SparkTable(joined.select(*columns), table.time_zone), s, whole.frequency)
-
-
-def _judged(forecasts: DataFrame, fitted: FittedForecaster, bounds: list[tuple[str, str]], tails: str) -> DataFrame:
-    y, methods = F.col("y"), []
-    for alpha, (lower, upper) in zip(fitted.alphas, bounds):
-        z = NormalDist().inv_cdf(1 - tail_share(alpha, tails))
-        reach = z * F.coalesce("in_sample_rms", F.lit(0.0)) * F.sqrt("seasons_ahead")
-        down, up = (F.lit(np.inf) if tails == other else reach for other in ("upper", "lower"))
-        naive = fitted.limits.clip(F.col("naive") - down), fitted.limits.clip(F.col("naive") + up)
-        for method, (low, high) in (("cqr", (F.col(lower), F.col(upper))), ("seasonal_naive", naive)):
-            score = F.try_divide(interval_score(y, low, high, alpha, tails, SPARK_OPS), F.col("in_sample_mae"))
-            own = {
-                "alpha": F.lit(alpha),
-                "method": F.lit(method),
-                "covered": y.between(low, high).cast("double"),
-                "score": score,
-            }
-            methods.append(F.struct(*(values.alias(name) for name, values in own.items())))
-    return forecasts.select("series", "name", "horizon", F.inline(F.array(*methods)))
-
-
-def _summarise(whole: History, forecasts: DataFrame, judged: DataFrame, bounds: list[tuple[str, str]]) -> Backtest:
-    totals = [F.count("*").alias("n"), F.avg("covered").alias("coverage"), F.avg("score").alias("msis")]
-    by_horizon = collect(judged.groupBy("alpha", "method", "horizon").agg(*totals))
-    series = judged.groupBy("alpha", "method", "series", "name").agg(*totals)
-    overall = series.groupBy("alpha", "method").agg(
-        *map(F.expr, ["sum(n) AS n", "sum(n * coverage) / sum(n) AS coverage", "avg(msis) AS mean_msis"]),
-        *map(F.expr, ["median(msis) AS median_msis", "count_if(msis IS NULL) AS series_without_msis"]),
-    )
-    own = series.where("method = 'cqr'").orderBy(F.col("coverage") + F.col("alpha"), "name", "alpha")
-    by_series = collect(own.limit(_MOST_SERIES))
-
-    shown = by_series.drop_duplicates("series")
-    shown = shown.iloc[np.unique(np.linspace(0, len(shown) - 1, _CHARTS).astype(int))].set_index("series")["name"]
-    among = F.col("series").isin(shown.index.tolist())
-    ahead = collect(
-        forecasts.where(among).select("series", "position", "window", "time", "prediction", *sum(bounds, ()))
-    )
-    since = whole.series.where(among).select("series", "origin").join(whole.rows.where(among), "series")
-    span = (ahead["window"].max() + 4) * max(whole.s.horizon, 8) * whole.frequency.every
-    past = collect(since.where(F.col("position") > F.col("origin") - int(span)).select("series", "time", "y"))
-    ahead = ahead.iloc[np.argsort(shown.index.get_indexer(ahead["series"]), kind="stable")]
+    scorer = fitted.state.scorer
+    bounds = [(scorer.name("lower", 0, i), scorer.name("upper", 0, i)) for i in range(len(s.alphas))]
+    with reduce(lambda one, other: one.stacked(other), parts).kept() as rows:
+        theirs = {name: f"forecast_{i}" for i, name in enumerate(history.forecast_names)}
+        judged = Judged(rows, history, bounds, fitted.limits, theirs, [one.column.name for one in shown])
+        tables = judged.tables()
+        charts = draw_charts(whole, rows, tables["by_series"], bounds, windows)
+        own = {name: name for name in ["window", "actual", *task.results, "last_value", "seasonal_naive"]}
+        forecasts = as_output(
+            whole, rows, own | {f"own_{name}" if name in own else name: at for name, at in theirs.items()}, ("window",)
+        )
     return Backtest(
-        whole.s.target,
-        collect(overall).sort_values(["alpha", "method"], ignore_index=True),
-        by_horizon.sort_values(["alpha", "method", "horizon"], ignore_index=True),
-        by_series.drop(columns=["series", "method"]).rename(columns={"name": "series"}),
-        (past.assign(series=past["series"].map(shown)), ahead.assign(series=ahead["series"].map(shown)), bounds),
+        s.target, forecasts, **tables | {"by_series": tables["by_series"].drop(columns="id")}, charts=charts
     )

@@ -1,35 +1,30 @@
-"""`FittedForecaster`, and the rows that it builds from a history."""
+"""`FittedForecaster`."""
 
-import math
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
-from pyspark.sql import Column as SparkColumn
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import pandas as pd
 
 from cqr_spark.checks.signatures import takes
-from cqr_spark.engines.pandas.frames import as_pandas, is_frame, like
-from cqr_spark.engines.spark.exchange import collect, kept
-from cqr_spark.engines.spark.frames import as_spark
-from cqr_spark.engines.spark.session import plain_errors
-from cqr_spark.engines.spark.table import SparkTable
+from cqr_spark.checks.validation import fold
+from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
-from cqr_spark.fitting.drift import drift_tests
-from cqr_spark.fitting.monitoring import count_windows
+from cqr_spark.forecasting.forecasts import Forecasts
 from cqr_spark.forecasting.frequency import Frequency
-from cqr_spark.forecasting.history import History, known_values
-from cqr_spark.forecasting.origins import Origins, plan_origins
-from cqr_spark.forecasting.own_units import Limits, in_own_units, status
-from cqr_spark.forecasting.rows import build_rows, with_covariates
-from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.history import open_history
+from cqr_spark.forecasting.origins import Draw
+from cqr_spark.forecasting.own_units import Limits
+from cqr_spark.forecasting.recipe import Prepared, Recipe, groups_of
+from cqr_spark.forecasting.rows import Rows, labelled_rows
+from cqr_spark.forecasting.settings import CUTOFF, ForecastSettings
+from cqr_spark.forecasting.totals import AddUp
 from cqr_spark.model import BuiltOnTable, CQRModel
+from cqr_spark.quantile_models.choice import Trained
 from cqr_spark.results import Drift
 from cqr_spark.runtime.stages import shown_in_notebooks
 from cqr_spark.schema.columns import Column
-from cqr_spark.scoring.tasks import Task
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings
 
 
@@ -37,7 +32,8 @@ from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSetti
 class FittedForecaster(BuiltOnTable):
     """Forecast intervals from any history, which may be newer than the one that it learnt from.
 
-    `Forecaster.fit` and `cqr_spark.load` make one. Its `thresholds` are in units of each series' own scale.
+    `Forecaster.fit` and `cqr_spark.load` make one. Each method takes a Spark, pandas, Polars or Arrow table, and only
+    a Spark frame needs Spark.
 
     Examples
     --------
@@ -46,16 +42,14 @@ class FittedForecaster(BuiltOnTable):
     """
 
     settings: dict[str, Any]
-    frequency: Frequency
-    time_zone: str
-    season: int
+    recipe: Recipe
     limits: Limits
     pooled: np.ndarray
     """[level, (lower, centre, upper)]: quantiles of all the values, for a series that has none of its own."""
     model: CQRModel
     """The model of the scaled change from each row's anchor."""
     file_memory: dict[str, Any] = field(default_factory=dict)
-    keywords: ClassVar[frozenset[str]] = frozenset(["future"])
+    keywords: ClassVar[frozenset[str]] = frozenset(["future", "forecasts"])
 
     @property
     def targets(self) -> list[str]:
@@ -63,9 +57,22 @@ class FittedForecaster(BuiltOnTable):
 
     @property
     def columns(self) -> list[Column]:
-        return [Column(*pair) for pair in _settings(self).columns.items()]
+        return [Column(*pair) for pair in self._s.columns.items()]
 
-    def predict(self, history: Any, *, future: Any = None, prefix: str = "") -> Any:
+    @property
+    def frequency(self) -> Frequency:
+        """What a step is."""
+        return self.recipe.frequency
+
+    @property
+    def season(self) -> int:
+        """The steps in a season, for a series that is never closed."""
+        return self.recipe.season
+
+    @takes(OutputSettings)
+    def predict(
+        self, history: Any, *, future: Any = None, forecasts: Any = None, prefix: str = "", **outputs: Any
+    ) -> Any:
         """Forecast the next `horizon` steps after each series' last value.
 
         Parameters
@@ -74,37 +81,49 @@ class FittedForecaster(BuiltOnTable):
             One row for each series and time. The result is a table of the same kind.
         future : table, optional
             Future values of the `known` columns. They may also be rows of `history` that have no value yet.
+        forecasts : table, optional
+            With `Around`, your own forecasts of those steps.
         prefix : str, optional
             Put before the name of each result.
-        """
-        return self._forecast(history, future, self.state.predict_task, prefix)
+        {settings}
 
-    def transform(self, data: Any, *, future: Any = None, prefix: str = "", **outputs: Any) -> Any:
+        Examples
+        --------
+        >>> fitted.predict(history, quantiles=[0.5, 0.95], mean=True)  # doctest: +SKIP
+        """
+        asked = OutputSettings(**outputs)
+        if named := [one for one in asked.above if isinstance(one, str)]:
+            raise CQRError(f"For a forecaster, above takes numbers, and got {named[0]!r}.")
+        return self._forecast(
+            history, future, forecasts, prefix, outputs=self.state.outputs_task(**dict(asked)).outputs
+        )
+
+    def transform(self, data: Any, *, prefix: str = "", **settings: Any) -> Any:
         """Do as `predict`, under the name that every model has."""
-        if asked := [name for name, value in OutputSettings(**outputs) if value]:
-            raise CQRError(f"A forecaster cannot give {asked[0]}. For one more bound, fit it with one more alpha.")
-        return self.predict(data, future=future, prefix=prefix)
+        return self.predict(data, prefix=prefix, **settings)
 
     def explain(
         self,
         history: Any,
         *,
         future: Any = None,
+        forecasts: Any = None,
         trace: bool = False,
         target: str | None = None,
         alpha: float | None = None,
         prefix: str = "",
     ) -> Any:
-        """Do as `predict`, and add the columns of `CQRModel.explain`. Its widths precede any floor or rounding.
+        """Do as `predict`, and add the columns of `CQRModel.explain`. Its widths precede any rounding.
 
         Parameters
         ----------
-        history, future, prefix
+        history, future, forecasts, prefix
             As for `predict`.
         trace, target, alpha
             As for `CQRModel.explain`.
         """
-        return self._forecast(history, future, self.state.explain_task(trace, self._own_name(target), alpha), prefix)
+        task = self.state.explain_task(trace, self._own_name(target), alpha)
+        return self._forecast(history, future, forecasts, prefix, explain=task)
 
     def evaluate(self, data: Any, *, by: str | list[str] | None = None) -> NoReturn:
         """Refuse, since this model has seen the history. `Forecaster.backtest` measures coverage."""
@@ -114,27 +133,31 @@ class FittedForecaster(BuiltOnTable):
 
     @takes(RecalibrationSettings)
     @shown_in_notebooks()
-    def recalibrate(self, history: Any, **settings: Any) -> "FittedForecaster":
+    def recalibrate(self, history: Any, *, forecasts: Any = None, **settings: Any) -> "FittedForecaster":
         """Return a new forecaster that is calibrated on the latest steps of a history, without training.
 
         Parameters
         ----------
         history : Spark, pandas, Polars or Arrow table
             A history that is newer than the one that trained.
+        forecasts : table, optional
+            With `Around`, your past forecasts.
         {settings}
         """
         if "match" in settings:
             raise CQRError("A forecaster has no unlabelled rows to match. Recalibrate it on the newer history itself.")
-        with plain_errors():
-            read = self._read(history)
-            origins = replace(plan_for(read, self.season), training_rate=0.0)
-            with kept(labelled_rows(read, self.season, origins)) as rows:
-                return replace(self, model=self.model.recalibrate(rows, **settings))
+        how, table = RecalibrationSettings(**settings), self._open(history)
+        changed = replace(self, settings=self.settings | {"calibrate_by": how.calibrate_by})
+        new = self if how.calibrate_by is None else changed
+        with table.plain_errors():
+            past = past_forecasts(new._s, forecasts)
+            prepared = Prepared.of(table, new._s, self.recipe, groups_of(self._s, self._s.calibrate_by), forecasts=past)
+            return new.recalibrated_on(prepared.hiding(0), how)
 
     @takes(DriftSettings, without=["time_col", "window"])
     @shown_in_notebooks()
-    def monitor(self, history: Any, **settings: Any) -> Drift:
-        """Test the coverage of each series' last value, from every horizon.
+    def monitor(self, history: Any, *, forecasts: Any = None, **settings: Any) -> Drift:
+        """Test the coverage of each series' last value, from every horizon. A shock that all share is allowed for.
 
         Its features are not tested: they are all from one part of the season, and calibration's from every part.
 
@@ -142,102 +165,114 @@ class FittedForecaster(BuiltOnTable):
         ----------
         history : Spark, pandas, Polars or Arrow table
             A history that is newer than the one that calibrated.
+        forecasts : table, optional
+            With `Around`, your past forecasts, up to those of the last values.
         {settings}
         """
+        from cqr_spark.forecasting.monitoring import coverage_tests
+
         if {"time_col", "window"} & set(settings):
             raise CQRError("A forecaster is monitored horizon by horizon. Leave out time_col and window.")
-        # One series' steps miss together, so each horizon is a window of its own.
-        s = DriftSettings(**settings, time_col="horizon", window=1)
-        with plain_errors():
-            read = self._read(history)
-            _ = read.summary
-            with kept(labelled_rows(read, self.season, Origins(_settings(self).horizon, 1))) as rows:
-                counts = count_windows(SparkTable(rows), self.state.scorer, [], s)
-        return Drift(self.model, *drift_tests(counts, self.state, s.false_alarm), s.false_alarm, {})
+        false_alarm, table = DriftSettings(**settings).false_alarm, self._open(history)
+        with table.plain_errors():
+            prepared = Prepared.of(table, self._s, self.recipe, [], forecasts=past_forecasts(self._s, forecasts))
+            tests = coverage_tests(prepared, self.state.scorer, self.recipe, self.targets[0], false_alarm)
+        if tests.empty:
+            raise CQRError("No series' last value has a forecast to test it against. Give a longer history.")
+        return Drift(self.model, tests, pd.DataFrame(columns=["window", "feature", "finding"]), false_alarm, {})
 
     def __repr__(self) -> str:
-        s = _settings(self)
-        return f"FittedForecaster({s.target!r}, {s.horizon} steps of {self.frequency}, season {self.season})"
-
-    def _read(self, history: Any) -> History:
-        s = _settings(self)
-        return History(SparkTable(as_spark(history, s.reads), self.time_zone), s, self.frequency)
-
-    def _forecast(self, given: Any, future: Any, task: Task, prefix: str) -> Any:
-        data = as_pandas(given) if is_frame(given) else given
-        with plain_errors():
-            history = self._read(data)
-            if future is not None:
-                future = history.alike(as_spark(future, history.s.reads))
-                history = history.with_series_of(future)
-            rows, columns = forecast_rows(self, history, future, task, prefix)
-            out = [values.alias(name) for name, values in columns.items()]
-            *keys, time = list(columns)[: len(history.s.series_col) + 1]
-            if not is_frame(data):
-                order = [*(columns[key] for key in keys), F.col("horizon")]
-                return rows.repartition("series").sortWithinPartitions(*order).select(*out)
-            frame = collect(rows.select(*out)).sort_values([*keys, "horizon"], ignore_index=True)
-            as_text = history.table.header.kinds[time] == "text"
-            return like(given, frame if as_text else frame.astype({time: data[time].dtype}))
-
-
-def forecast_rows(
-    fitted: FittedForecaster, history: History, future: SparkTable | None, task: Task, prefix: str = ""
-) -> tuple[DataFrame, dict[str, SparkColumn]]:
-    """Return a row for each series and horizon, and the expressions over it that give the output's columns."""
-    s, every = history.s, fitted.frequency.every
-    if s.known and future is None and not history.summary["with_future"]:
-        raise CQRError(
-            f"The forecasts need future values of {s.known}. Give `future`, or rows with no {s.target!r} yet."
+        return (
+            f"FittedForecaster({self._s.target!r}, {self._s.horizon} steps of {self.frequency}, season {self.season})"
         )
-    ahead = np.arange(1, s.horizon + 1)
-    built = build_rows(history, fitted.season, lambda y, _: (np.full(len(ahead), len(y) - 1), ahead, 0 * ahead))
-    grid = history.series.withColumn("horizon", F.explode(F.sequence(F.lit(1), F.lit(s.horizon)).cast("array<long>")))
-    grid = grid.withColumn("position", F.col("origin") + F.col("horizon") * every)
-    rows = grid.join(built.drop("position"), ["series", "horizon"], "left")
-    rows = with_covariates(rows, s, _known(history, future), fitted.season * every)
 
-    steps = (F.col("position") - F.col("anchor_position")) / every
-    time = history.clock.later(fitted.frequency, F.col("anchor_time"), F.col("anchor_position"), steps)
-    columns = {name: F.col(key) for key, name in history.keys.items()}
-    columns |= {history.clock.name: time, "horizon": F.col("horizon").cast("int")}
-    results = in_own_units(task.fields, fitted.model, fitted.limits.given(history), fitted.pooled)
-    results = {prefix + name: value for name, value in (results | {"status": status(history, fitted.season)}).items()}
-    if taken := [name for name in list(columns)[:-1] if name.lower() in {"horizon", *results}]:
+    def recalibrated_on(self, prepared: Prepared, how: RecalibrationSettings) -> "FittedForecaster":
+        from cqr_spark.forecasting.calibration import recalibrated
+
+        s = self._s
+        return replace(self, model=recalibrated(draw_rows(prepared, s), self.model, self.recipe, s, how))
+
+    def rows_for(self, prepared: Prepared, **how: Any) -> tuple[Table, Forecasts]:
+        """Return the engine's table of forecasts, and the task that made it. `how` are settings of that task."""
+        history, survey, recipe = prepared.history, prepared.survey, self.recipe
+        maker, limits = replace(prepared.maker, describer=recipe.describer), self.limits.given(history.s, survey)
+        task = Forecasts(
+            maker, self.state.scorer, recipe.stretches, limits, self.pooled, recipe.usual, survey.end, **how
+        )
+        rows = history.each_series(task, carried=list(history.keys))
+        if history.totals and "mean" in task.results:
+            others = [name for name in rows.header.kinds if name != "mean"]
+            reads = ["level", "mean", "status", "scale", *history.totals]
+            rows = rows.each_group(AddUp(history.totals, limits.floor), ["position", "series"], reads, others)
+        return rows, task
+
+    @property
+    def _s(self) -> ForecastSettings:
+        model = self.settings["quantile_model"]
+        with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings was said at fit.
+            return ForecastSettings(
+                **self.settings | {"quantile_model": model and (model if "center" in model else model["kind"])}
+            )
+
+    def _open(self, history: Any) -> Table:
+        return open_history(history, self._s, self.recipe.time_zone)
+
+    def _forecast(self, data: Any, future: Any, forecasts: Any, prefix: str, **how: Any) -> Any:
+        s, table = self._s, self._open(data)
+        _check_forecasts(s, forecasts, "your own forecasts of the coming steps")
+        with table.plain_errors():
+            prepared = Prepared.of(table, s, self.recipe, [], future=future, forecasts=forecasts)
+            if s.known and future is None and not prepared.survey.has_future:
+                raise CQRError(
+                    f"The forecasts need future values of {s.known}. Give `future`, or rows with no {s.target!r} yet."
+                )
+            if s.own_forecast and not prepared.survey.coming_forecasts:
+                raise CQRError(
+                    "No row of `forecasts` is for a step after its series' last value. Give your newest forecasts."
+                )
+            rows, task = self.rows_for(prepared, **how)
+            return as_output(prepared, rows, {prefix + name: name for name in task.results})
+
+
+def as_output(prepared: Prepared, rows: Table, results: dict[str, str], order: tuple[str, ...] = ()) -> Any:
+    """Return keys, time and horizon, and then the `results` under their new names, in a table like the user's."""
+    history = prepared.history
+    columns = {name: rows.original(key) for key, name in history.keys.items()}
+    first, by = [*columns, history.time_col], list(history.keys.values())
+    ours = {"level": "level_name"} if history.totals else {}
+    if taken := [name for name in first if fold(name) in map(fold, ["horizon", *ours, *results])]:
         raise CQRError(f"The output has a column {taken[0]!r} of its own. Rename the history's.")
-    return SparkTable(rows, fitted.state.time_zone).with_results(task, fitted.state.columns, ""), columns | results
+    columns |= {name: rows.original(own) for name, own in ours.items()}
+    columns |= {history.time_col: history.table.as_times(rows["time"], history.time_col), "horizon": rows["horizon"]}
+    columns |= {name: rows.original(own) for name, own in results.items()}
+    return rows.as_frame(columns, [*by, *ours, *order, "horizon"], history.table)
 
 
-def _settings(fitted: FittedForecaster) -> ForecastSettings:
-    with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings was said at fit.
-        return ForecastSettings(**fitted.settings | {"quantile_model": None})
-
-
-def plan_for(history: History, season: int) -> Origins:
-    s, summary = history.s, history.summary
-    if not summary["started"]:
+def draw_rows(prepared: Prepared, s: ForecastSettings) -> Rows:
+    """Draw and build the past forecasts that train and calibrate."""
+    survey = prepared.survey
+    if not survey.series:
         raise CQRError(f"In every row, {s.target!r} is null, NaN or infinite. Give a history that has values.")
-    plan = plan_origins(
-        s.horizon, season, summary["started"], summary["steps"], s.calibration_origins, s.training_rows, s.seed
-    )
-    density = summary["observed"] / summary["steps"]  # A pair is lost if either end falls in a gap.
-    return replace(plan, training_rate=min(plan.training_rate / math.pow(density, 2), 1.0))
+    if s.own_forecast and not survey.past_forecasts:
+        raise CQRError(
+            f"No row of `forecasts` has a {CUTOFF!r} before its time, and a series and time that the history has. "
+            "Give a table of past forecasts, such as a cross-validation's."
+        )
+    # Trees must learn everything from the early rows. The network needs fewer, and can spare more to calibrate.
+    most = 1 / 3 if isinstance(s.quantile_model, Trained) else 0.7
+    draw = Draw.plan(survey, prepared.maker.reading, prepared.strata, s, most)
+    return labelled_rows(prepared.history, prepared.maker, draw)
 
 
-def _known(history: History, future: SparkTable | None = None) -> DataFrame | None:
-    if not history.s.known:
-        return None
-    known = known_values(history.table, history.s, history.frequency)
-    if future is None:
-        return known
-    ahead = known_values(future, history.s, history.frequency)
-    if not ahead.groupBy("series", "position").count().where("count > 1").isEmpty():
-        raise CQRError("`future` has several rows for one series and time. Keep one of each.")
-    return ahead.unionByName(known.join(ahead, ["series", "position"], "left_anti"))
+def past_forecasts(s: ForecastSettings, forecasts: Any) -> Any:
+    _check_forecasts(s, forecasts, f"your past forecasts, with a column {CUTOFF!r} for the origin of each")
+    return forecasts
 
 
-def labelled_rows(history: History, season: int, origins: Origins) -> DataFrame:
-    rows, s = build_rows(history, season, origins.draw), history.s
-    if s.static:
-        rows = rows.join(history.series.select("series", *(f"static_{i}" for i in range(len(s.static)))), "series")
-    return with_covariates(rows, s, _known(history), season * history.frequency.every)
+def _check_forecasts(s: ForecastSettings, forecasts: Any, what: str) -> None:
+    if s.own_forecast and forecasts is None:
+        raise CQRError(f"Intervals around {s.own_forecast[0]!r} need `forecasts`: a table of {what}.")
+    if forecasts is not None and not s.own_forecast:
+        raise CQRError(
+            "`forecasts` is for intervals around your own. Name their column: quantile_model=Around('yhat')."
+        )

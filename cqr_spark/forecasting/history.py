@@ -1,151 +1,174 @@
-"""A long table, checked and summarised series by series."""
+"""The user's tables as one narrow table, from which either engine hands whole series to a task."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-from pyspark.sql import Column as SparkColumn
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
+import numpy as np
+import pandas as pd
 
-from cqr_spark.checks.limits import check_limit
-from cqr_spark.engines.spark.columns import col, finite
-from cqr_spark.engines.spark.table import SparkTable
+from cqr_spark.checks.validation import fold
+from cqr_spark.engines import open_beside, open_table
+from cqr_spark.engines.pandas.columns import zone_of
+from cqr_spark.engines.pandas.table import PandasTable
+from cqr_spark.engines.protocol import Table, Value
 from cqr_spark.errors import CQRError
-from cqr_spark.forecasting.clock import Clock
-from cqr_spark.forecasting.frequency import Frequency
-from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.series import FORECASTS, FUTURE, HISTORY, as_whole
+from cqr_spark.forecasting.settings import CUTOFF, ForecastSettings
 from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.tasks import GroupTask
+
+_SERIES, _ROWS, _ROWS_OF_EACH = 200, 1_000_000, 20_000
 
 
-def series_id(table: SparkTable, s: ForecastSettings) -> SparkColumn:
-    keys = [F.coalesce(table.read(Column(name, "text"), "series_col"), F.lit("\0")) for name in s.series_col]
-    return F.xxhash64(F.lit(0), *keys)
-
-
-def value(table: SparkTable, s: ForecastSettings) -> SparkColumn:
-    y = table.read(Column(s.target, "number"), "target")
-    return F.when(finite(y), y)
-
-
-def known_values(table: SparkTable, s: ForecastSettings, frequency: Frequency) -> DataFrame:
-    known = {f"known_{i}": col(table.header.find(name, "known covariate")) for i, name in enumerate(s.known)}
-    return table.select([], series=series_id(table, s), position=Clock(table, s.time_col).position(frequency), **known)
+def open_history(data: Any, s: ForecastSettings, time_zone: str | None = None) -> Table:
+    """A pandas column can say whose clock it is on. A Spark column cannot, and is on the session's."""
+    table = open_table(data, time_zone)
+    if time_zone is None and isinstance(table, PandasTable):
+        times = pd.Series(table.original(table.header.find(s.time_col, "time_col")))
+        table.time_zone = zone_of(times) or table.time_zone
+    return table
 
 
 @dataclass(frozen=True)
 class History:
-    table: SparkTable
+    """`rows` has `series`, `source`, `level`, `wall`, `instant` and `y`; and `key_0`, `c0`, `forecast_0` and so on.
+
+    `level` is 0 for the user's own series, and counts the kinds of total. `has_keys` says that no key is missing.
+    """
+
+    table: Table
     s: ForecastSettings
-    frequency: Frequency
+    rows: Table
+    keys: dict[str, str]
+    """The table's own name for each column that the output repeats: the series' keys, and then those of totals."""
+    columns: list[Column]
+    """What `c0`, `c1` and so on hold."""
+    forecast_names: list[str]
 
-    @cached_property
-    def clock(self) -> Clock:
-        return Clock(self.table, self.s.time_col)
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        s: ForecastSettings,
+        columns: list[Column],
+        future: Any = None,
+        forecasts: Any = None,
+        compares: bool = False,
+    ) -> "History":
+        """With `compares`, every column of numbers in `forecasts` is read, and not only the one that `Around` names."""
+        names = [table.header.find(name, "series_col") for name in s.series_col]
+        names += [table.header.find(name, "totals column") for name in s.totals]
+        keys = {f"key_{i}": name for i, name in enumerate(dict.fromkeys(names))}
+        y = table.read(Column(s.target, "number"), "target")
+        history = cls(table, s, table, keys, columns, [])
+        rows = history._narrow(table, HISTORY, y=table.ops.when(table.ops.finite(y), y))
+        if future is not None:
+            rows = rows.stacked(history._narrow(open_beside(table, future), FUTURE))
+        if forecasts is not None:
+            other = open_beside(table, forecasts)
+            history = replace(history, forecast_names=_forecast_names(other, s, compares))
+            given = {f"forecast_{i}": other.read(Column(n, "number")) for i, n in enumerate(history.forecast_names)}
+            given = {name: other.ops.when(other.ops.finite(value), value) for name, value in given.items()}
+            kind = table.header.time_column(s.time_col).kind
+            given["cutoff"] = other.read(Column(CUTOFF, kind)) if CUTOFF in other.header else other.ops.constant(np.nan)
+            rows = rows.stacked(history._narrow(other, FORECASTS, **given))
+        return replace(history, rows=rows)
 
-    @cached_property
-    def keys(self) -> dict[str, str]:
-        """The table's own name for each series column of `rows`."""
-        return {f"key_{i}": self.table.header.find(name, "series_col") for i, name in enumerate(self.s.series_col)}
+    @property
+    def time_col(self) -> str:
+        return str(self.table.header.find(self.s.time_col, "time_col"))
 
-    @cached_property
-    def rows(self) -> DataFrame:
-        table, s = self.table, self.s
-        static = {f"static_{i}": table.header.find(name, "static covariate") for i, name in enumerate(s.static)}
-        own = {"series": series_id(table, s), "position": self.clock.position(self.frequency), "y": value(table, s)}
-        return table.select(
-            [], **own, time=self.clock.time, **{k: col(name) for k, name in (self.keys | static).items()}
+    @property
+    def is_time(self) -> bool:
+        return self.table.header.time_column(self.s.time_col).kind == "time"
+
+    @property
+    def zone(self) -> str | None:
+        return None if self.table.instants(self.time_col) is None else self.table.time_zone
+
+    @property
+    def totals(self) -> list[str]:
+        """The key that holds each of the `totals` columns."""
+        by_name = {name: key for key, name in self.keys.items()}
+        return [by_name[self.table.header.find(name)] for name in self.s.totals]
+
+    @property
+    def typed(self) -> list[bool]:
+        return [column.kind == "text" and self.table.header.is_typed(column) for column in self.columns]
+
+    def each_series(self, task: GroupTask, *, named: bool = False, carried: Sequence[str] = ()) -> Table:
+        """Run a task on whole series. It is given their keys only if they are to be `named` in an error."""
+        names = list(self.rows.header.kinds)
+        unread = list(self.keys)[len(self.s.series_col) * named :]
+        order = ["series", "source", "instant", *(["cutoff"] if "cutoff" in names else [])]
+        return self.rows.each_group(task, order, [name for name in names if name not in unread], carried)
+
+    def sample(self) -> pd.DataFrame:
+        """Return the latest rows of some series, sorted. Beside the columns of `rows`, times are whole numbers."""
+        rows = self.rows.where((self.rows["source"] == HISTORY) & self.rows.ops.finite(self.rows["wall"]))
+        sizes = rows.grouped({"rows": ("rows", None)}, {"series": rows["series"]})
+        sizes = sizes.only({"draw": sizes.ops.uniform(0, "series", sizes["series"]), "rows": sizes["rows"]})
+        first = sizes.first_by(sizes["draw"], _SERIES, [Column("draw", "number"), Column("rows", "number")])
+        first = first[first["rows"].clip(upper=_ROWS_OF_EACH).cumsum() <= _ROWS]
+        if first.empty:
+            raise CQRError(f"The table has no row with a date or a whole number in {self.time_col!r}.")
+        rows = rows.where(rows.ops.uniform(0, "series", rows["series"]) <= float(first["draw"].max()))
+        names = [name for name in rows.header.kinds if name not in self.keys and not name.startswith(("cut", "fore"))]
+        latest = rows.each_group(_Latest(), ["series", "instant"], ["series"], names)
+        found = latest.fetch([], **{name: latest[name] for name in names})[1]
+        return found.sort_values(["series", "instant"], ignore_index=True)
+
+    def _narrow(self, table: Table, source: int, **values: Value) -> Table:
+        s, header, own = self.s, table.header, self.table
+        roles = dict.fromkeys(map(fold, s.static), "static covariate") | dict.fromkeys(
+            map(fold, s.known), "known covariate"
         )
-
-    @cached_property
-    def series(self) -> DataFrame:
-        """One row for each series. Its origin is its last value, or with none, the step before its first row."""
-        every = self.frequency.every
-        seen = "CASE WHEN y IS NOT NULL THEN position END"
-        totals = {
-            "start": f"min({seen})",
-            "origin": f"coalesce(max({seen}), min(position) - {every})",
-            "last_row": "max(position)",
-            "anchor_position": f"coalesce(max({seen}), min(position))",
-            "anchor_time": f"coalesce(max_by(time, {seen}), min_by(time, position))",
-            "values": "count(y)",
-            "least": "min(y)",
-            "greatest": "max(y)",
-            "fractions": "count_if(y % 1 != 0)",
-            "unplaced": "count_if(position IS NULL)",
-            "off_grid": f"min(pmod(position, {every})) != max(pmod(position, {every}))",
-            "repeated": "count(position) - size(collect_set(position))",
-        }
-        totals |= {key: f"first({key})" for key in self.keys}
-        # The earliest, so that a later row cannot change what an earlier origin saw.
-        statics = (f"static_{i}" for i in range(len(self.s.static)))
-        totals |= {name: f"min_by({name}, CASE WHEN {name} IS NOT NULL THEN position END)" for name in statics}
-        return self.rows.groupBy("series").agg(*(F.expr(total).alias(name) for name, total in totals.items()))
-
-    @cached_property
-    def summary(self) -> Any:
-        """Totals over the series. Computing them checks the table."""
-        steps = f"(origin - start) div {self.frequency.every} + 1"
-        found = self.series.selectExpr(
-            *["count(1) AS series", "count(start) AS started", f"sum({steps}) AS steps", f"max({steps}) AS longest"],
-            *["sum(`values`) AS observed", "min(least) AS least", "max(greatest) AS greatest"],
-            *["sum(fractions) AS fractions", "max(CASE WHEN start IS NOT NULL THEN origin END) AS `end`"],
-            "count_if(last_row > origin) AS with_future",
-            "min(CASE WHEN unplaced > 0 OR off_grid OR repeated > 0 THEN series END) AS faulty",
-        ).collect()[0]
-        if not found["series"]:
-            raise CQRError("The table has no rows. Check its path and any filter on it.")
-        if found["faulty"] is not None:
-            raise self._fault(found["faulty"])
-        check_limit("steps in a series", found["longest"] or 0)
-        for limit, worst, outside in (("floor", found["least"], -1), ("ceiling", found["greatest"], 1)):
-            if None not in (given := getattr(self.s, limit), worst) and (worst - given) * outside > 0:
-                raise CQRError(
-                    f"The history has {self.s.target!r} = {worst:g}, beyond {limit}={given:g}. Change that limit."
-                )
-        return found
-
-    def alike(self, future: DataFrame) -> SparkTable:
-        """`future`, with the series' keys in this table's types, so that 7.0 there is 7 here."""
-        header = SparkTable(future).header
-        keys = {header.find(name, "series_col"): self.table.types[name] for name in self.keys.values()}
-        columns = [col(name).cast(keys[name]).alias(name) if name in keys else col(name) for name in future.columns]
-        return SparkTable(future.select(*columns), self.table.time_zone)
-
-    def with_series_of(self, future: SparkTable) -> "History":
-        """With the series that `future` alone has, as rows with no value yet."""
-        table, ours = self.table, self.rows.select(F.col("series").alias("cqr_spark series"))
-        new = future.frame.join(ours.distinct(), series_id(future, self.s) == F.col("cqr_spark series"), "left_anti")
-        shared = [name for name in (*self.s.series_col, self.s.time_col, *self.s.static) if name in future.header]
-        names = {table.header.find(name): future.header.find(name) for name in shared}
-        columns = [
-            (col(names[name]) if name in names else F.lit(None)).cast(kind).alias(name)
-            for name, kind in table.types.items()
-        ]
-        return replace(self, table=table.over(table.frame.union(new.select(*columns))))
-
-    def _fault(self, series: int) -> CQRError:
-        rows = self.rows.where(F.col("series") == series)
-        keys = rows.select(*self.keys, "series").first()
-        assert keys is not None
-        name = "Series " + ", ".join(repr(key) for key in keys[:-1]) if self.keys else "The series"
-        time = F.col("time").cast("string")
-        if unplaced := rows.where("position IS NULL").select(time).first():
-            what = "no time" if unplaced[0] is None else f"the time {unplaced[0]}, which is not on the grid"
-            return CQRError(
-                f"{name} has a row with {what} (frequency: {self.frequency}). Mend the row, or set frequency."
+        for i, column in enumerate(self.columns if source != FORECASTS else []):
+            if source == HISTORY or column.name in header or fold(column.name) in map(fold, s.known):
+                values[f"c{i}"] = table.read(column, roles.get(fold(column.name), "column"))
+        for i, (key, name) in enumerate(self.keys.items()):
+            if i < len(s.series_col) or name in header:
+                value = table.original(header.find(name, "series_col"))
+                values[key] = value if source == HISTORY else own.cast(value, name)
+        values["wall"] = table.read(own.header.time_column(s.time_col), "time_col")
+        instants = table.instants(header.find(s.time_col))
+        rows = table.only(values | {"instant": values["wall"] if instants is None else instants})
+        texts = [rows.ops.filled(rows.read(Column(key, "text")), "\0") for key in list(self.keys)[: len(s.series_col)]]
+        ops, has_keys = rows.ops, rows.ops.constant(True)
+        for key in list(self.keys)[len(s.series_col) :]:
+            has_keys &= (
+                ops.filled(rows.read(Column(key, "text")), "\0") != "\0" if key in values else ops.constant(False)
             )
-        if (
-            repeated := rows.groupBy("position")
-            .agg(F.count("*").alias("n"), F.min(time))
-            .where("n > 1")
-            .orderBy("position")
-            .first()
-        ):
-            return CQRError(
-                f"{name} has {repeated[1]} rows for the time {repeated[2]} (frequency: {self.frequency}). "
-                "Add them up, or add the column that tells them apart to series_col."
-            )
-        return CQRError(
-            f"{name} has times that are not a whole number of steps apart (frequency: {self.frequency}). Set frequency."
-        )
+        own_values = {"series": ops.digest(ops.constant(0.0), *texts), "has_keys": has_keys}
+        own_values |= {"level": ops.constant(0), "source": ops.constant(source)}
+        return rows.only({name: rows.original(name) for name in values | {"instant": None}} | own_values)
+
+
+def whole_times(sample: pd.DataFrame, is_time: bool) -> pd.DataFrame:
+    """Return the rows of a `History.sample` that have a usable time, with `wall` and `instant` as whole numbers."""
+    (wall, usable), (instant, _) = (as_whole(sample[name].to_numpy(float), is_time) for name in ("wall", "instant"))
+    if not usable.any():
+        raise CQRError("The time_col must hold dates or whole numbers, and it holds fractions. Convert it.")
+    return sample.assign(wall=wall, instant=instant)[usable].reset_index(drop=True)
+
+
+def _forecast_names(table: Table, s: ForecastSettings, compares: bool) -> list[str]:
+    """Leave out what a cross-validation table has besides: the true value, and bounds such as ``ETS-lo-90``."""
+    names = [table.header.find(name, "column of forecasts") for name in s.own_forecast]
+    taken = {*map(fold, [*s.columns, CUTOFF, *names]), "horizon", "h", "window", "index", "fold"}
+    for name, kind in table.header.kinds.items() if compares else ():
+        if kind == "number" and fold(name) not in taken and "-lo-" not in name and "-hi-" not in name:
+            names.append(name)
+    if not names:
+        raise CQRError("`forecasts` has no column of numbers besides the series, the time and the target. Add yours.")
+    return names[:6]
+
+
+@dataclass(frozen=True)
+class _Latest:
+    fields: ClassVar[dict[str, str]] = {}
+
+    def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
+        ends = np.r_[starts[1:], len(rows)]
+        yield {"row": np.flatnonzero(np.repeat(ends, ends - starts) - np.arange(len(rows)) <= _ROWS_OF_EACH)}

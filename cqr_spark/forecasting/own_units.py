@@ -1,18 +1,17 @@
-"""From the model's scaled changes back to each series' own units, with a word on what kind of series it was."""
+"""From the model's scaled changes back to each series' own units, within its limits."""
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
-from pyspark.sql import Column as SparkColumn
-from pyspark.sql import functions as F
 
 from cqr_spark.conformal.intervals import Rule
-from cqr_spark.conformal.ranks import conformal_rank, tail_share
-from cqr_spark.engines.spark.columns import col
-from cqr_spark.forecasting.history import History
-from cqr_spark.model import CQRModel
+from cqr_spark.forecasting.rows import Rows
+from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.survey import Survey
+
+_ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
@@ -22,74 +21,57 @@ class Limits:
     integer: bool
 
     @classmethod
-    def of(cls, history: History) -> "Limits":
+    def of(cls, s: ForecastSettings, survey: Survey) -> "Limits":
         """Those that were set, and otherwise those that the history keeps to."""
-        s, summary = history.s, history.summary
-        floor = (0.0 if (summary["least"] or 0) >= 0 else -math.inf) if s.floor is None else s.floor
-        integer = not summary["fractions"] if s.integer is None else s.integer
+        floor = (-math.inf if survey.least < 0 else 0.0) if s.floor is None else s.floor
+        integer = survey.whole_numbers if s.integer is None else s.integer
         return cls(floor, math.inf if s.ceiling is None else s.ceiling, integer)
 
-    def given(self, history: History) -> "Limits":
+    def given(self, s: ForecastSettings, survey: Survey) -> "Limits":
         """An inferred limit lapses once a newer history breaks it."""
-        now = Limits.of(history)
+        now = Limits.of(s, survey)
         return replace(self, floor=min(self.floor, now.floor), integer=self.integer and now.integer)
 
-    def clip(self, values: SparkColumn) -> SparkColumn:
-        return F.least(F.greatest(values, F.lit(self.floor)), F.lit(self.ceiling))
+
+class OwnUnits:
+    """The units and limits of some rows. A series with no value has no units, and gets NaN."""
+
+    def __init__(self, rows: Rows, limits: Limits) -> None:
+        self.anchor, self.scale, self.summed, self._integer = (
+            rows["anchor"],
+            rows["scale"],
+            rows["summed"],
+            limits.integer,
+        )
+        of_totals = (0.0 if limits.floor >= 0 else -np.inf, 0.0 if limits.ceiling <= 0 else np.inf)
+        self.floor, self.ceiling = (
+            np.where(rows["level"] > 0, of_total, own * self.summed)
+            for own, of_total in zip((limits.floor, limits.ceiling), of_totals)
+        )
+
+    def restored(self, changes: np.ndarray) -> np.ndarray:
+        values = self.anchor + self.scale * changes
+        # Features have 32 bits, so a band that was held at zero comes back only near it.
+        return self.clipped(np.where(np.abs(values) < _ROUNDING * np.abs(self.anchor), 0.0, values))
+
+    def scaled(self, value: float) -> np.ndarray:
+        """Return a value as a change. Among whole numbers, it is the point from which a value is greater."""
+        return ((math.floor(value) + 0.5 if self._integer else value) - self.anchor) / self.scale
+
+    def clipped(self, values: Any) -> np.ndarray:
+        return np.clip(values, self.floor, self.ceiling)
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        return self.clipped(np.rint(values) + 0.0) if self._integer else values
+
+    def holding(self, lower: np.ndarray, upper: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Widen bounds to hold a value."""
+        low, high = (np.floor(value), np.ceil(value)) if self._integer else (value, value)
+        return self.clipped(np.fmin(lower, low)), self.clipped(np.fmax(upper, high))
 
 
-def pooled_quantiles(history: History, rule: Rule) -> np.ndarray:
-    n = history.summary["observed"]
-    tails = [tail_share(alpha, rule.tails) for alpha in rule.alphas]
-    ranks = [k for tail in tails for top in [min(conformal_rank(n, tail), n)] for k in (n + 1 - top, (n + 1) // 2, top)]
-    wanted = pd.DataFrame({"of": range(len(ranks)), "n": n, "k": ranks})
-    found = history.table.over(history.rows).order_statistics([F.col("y")] * len(ranks), wanted).reshape(-1, 3)
+def pooled_quantiles(usual: np.ndarray, rule: Rule) -> np.ndarray:
+    """Return ``[level, (lower, centre, upper)]`` of evenly spaced quantiles."""
+    found = np.array([np.quantile(usual, [share, 0.5, 1 - share]) for share in rule.shares])
     found[:, [0, 2]] = np.where(np.isinf(rule.open_thresholds((), 0.0)), [-np.inf, np.inf], found[:, [0, 2]])
     return found
-
-
-def in_own_units(fields: dict[str, str], model: CQRModel, limits: Limits, pooled: np.ndarray) -> dict[str, SparkColumn]:
-    """Expressions for a task's `fields`. A series with no value gets the pooled quantiles, and no explanation."""
-    scale, new = F.col("scale"), F.col("scale").isNull()
-
-    def restored(name: str, otherwise: float | None) -> SparkColumn:
-        return F.when(new, otherwise).otherwise(limits.clip(F.col("anchor") + scale * col(name)))
-
-    out = {name: F.when(~new, col(name)) for name in fields}
-    bounds = []
-    for level in np.argsort(model.alphas)[::-1]:
-        names = {field: model.state.scorer.name(field, 0, level) for field in _FIELDS}
-        own = {name: col(name) * scale for field, name in names.items() if field in _WIDTHS}
-        own |= {names[field]: F.transform(col(names[field]), lambda width: width * scale) for field in _PATHS}
-        for field, otherwise in zip(
-            _BOUNDS, [*np.clip(pooled[level, [0, 2]], limits.floor, limits.ceiling), None, None]
-        ):
-            bound = restored(names[field], None if otherwise is None else float(otherwise))
-            own[names[field]] = limits.clip(F.rint(bound) + 0.0) if limits.integer else bound
-        own |= {names[field]: F.when(~new, own[names[field]]) for field in _BOUNDS[2:]}
-        out |= {name: values for name, values in own.items() if name in fields}
-        out.pop(names["calibrated_on"], None)
-        bounds += [out[names[field]] for field in _BOUNDS[:2] if names[field] in fields]
-    out["prediction"], rule = restored("prediction", float(pooled[0, 1])), model.state.scorer.quantiles.rule
-    if rule.centre == "format 1" or len(rule.centred_levels) == len(rule.alphas):  # Rounding may have left it outside.
-        out["prediction"] = F.least(F.greatest(out["prediction"], bounds[0]), bounds[1])
-    return out
-
-
-_BOUNDS = ["lower", "upper", "local_lower", "local_upper"]
-_WIDTHS = ["reducible", "irreducible", "understated"]
-_PATHS = ["width_path", "cluster_contributions"]
-_FIELDS = [*_BOUNDS, *_WIDTHS, *_PATHS, "calibrated_on"]
-
-
-def status(history: History, season: int) -> SparkColumn:
-    """Label each forecast with the first condition that its series meets."""
-    known = [col(f"{name} (known)").isNull() for name in history.s.known]
-    return (
-        F.when(F.col("values") == 0, "new")
-        .when(F.col("origin") <= (history.summary["end"] or 0) - history.frequency.every, "ended")
-        .when(F.col("values") < max(2 * season, 8), "short")
-        .when(F.col("least") == F.col("greatest"), "constant")
-        .when(F.array_contains(F.array(F.lit(False), *known), True), "missing_covariate")
-        .otherwise("ok")
-    )

@@ -1,104 +1,235 @@
-"""Building a row for each (series, origin, horizon) in Spark, series by series."""
+"""The rows that the model learns from or scores: one for each series, origin and horizon."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from cqr_spark.engines.spark.udf import ddl
-from cqr_spark.forecasting import features
-from cqr_spark.forecasting.features import FEATURES, FRAME
-from cqr_spark.forecasting.frequency import Frequency
+from cqr_spark.engines import in_memory
+from cqr_spark.forecasting.describers import Describer, means_between
 from cqr_spark.forecasting.history import History
-from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.origins import Draw, Latest, Pairs
+from cqr_spark.forecasting.series import Batch, Reading, Series
+from cqr_spark.schema.columns import Column, Inputs, Text, take
 
-Choose = Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray, np.ndarray]]
-"""From a series' values and id: origins, horizons, and whether each pair calibrates."""
-LABEL = "change"
-_ROWS_PER_BATCH = 20_000
-
-
-def feature_names(s: ForecastSettings, frequency: Frequency) -> list[str]:
-    return [*FEATURES, "horizon", *frequency.calendar(np.zeros(1, np.int64), 1), *_covariates(s).values()]
-
-
-def _covariates(s: ForecastSettings) -> dict[str, str]:
-    names = {f"static_{i}": f"{name} (static)" for i, name in enumerate(s.static)}
-    names |= {f"known_{i}": f"{name} (known)" for i, name in enumerate(s.known)}
-    return names | {f"before_{i}": f"{name} (a season before)" for i, name in enumerate(s.known)}
+LABEL, OWN_FORECAST = "change", "own forecast"
+"""The value and the user's own forecast, both measured from the anchor in units of the scale."""
+HORIZON, LEVEL = Column("stretch", "text"), Column("total of", "text")
+"""What rows are always calibrated by; and where there are totals, what a row is a total of."""
+_ROWS_PER_BATCH, _MOSTLY = 20_000, 0.75
 
 
-def build_rows(history: History, season: int, choose: Choose) -> DataFrame:
-    """Features, and the label where the value is known. Only each series' id, positions and values cross to Python."""
-    frequency = history.frequency
-    numbers = [*FEATURES, *FRAME, "y", "in_sample_mae", "in_sample_rms"]
-    fields = dict.fromkeys(numbers, "double") | dict.fromkeys(["series", "position", "horizon", "calibrates"], "long")
-    fields |= dict.fromkeys(frequency.calendar(np.zeros(1, np.int64), 1), "double")
+@dataclass(frozen=True)
+class Covariate:
+    """One of the user's columns, as the model reads it."""
 
-    def finish(built: list[tuple[np.ndarray, np.ndarray]]) -> pd.DataFrame:
-        values, keys = (np.concatenate(part) for part in zip(*built))
-        columns = dict(zip(fields, [*values.T, *keys.T]))
-        return pd.DataFrame(columns | frequency.calendar(columns["position"], season))
+    name: str
+    column: Column
+    role: str
+    """`static`; `known`, at the step that is forecast; or `before`, at the last like step that the origin saw."""
 
-    def build(batches: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        built, rows = [], 0
-        for series, positions, values in _whole_series(batches):
-            steps = (positions - positions[0]) // frequency.every
-            y = np.full(steps[-1] + 1, np.nan)
-            y[steps] = values
-            origins, horizons, calibrates = choose(y, series)
-            if not len(origins):
+    @property
+    def as_read(self) -> Column:
+        return Column(self.name, self.column.kind)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows. `numbers` and the columns of `inputs` have a value for each."""
+
+    numbers: dict[str, np.ndarray]
+    inputs: Inputs
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.numbers[name]
+
+    def __len__(self) -> int:
+        return len(self["horizon"])
+
+    def where(self, kept: np.ndarray) -> "Rows":
+        return Rows({name: own[kept] for name, own in self.numbers.items()}, take(self.inputs, np.flatnonzero(kept)))
+
+
+@dataclass(frozen=True)
+class RowMaker:
+    reading: Reading
+    describer: Describer
+    covariates: list[Covariate]
+    cumulative: bool
+    around: bool
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """What `Rows.inputs` holds."""
+        calendar = self.reading.frequency.calendar(np.zeros(1, np.int64), 1)
+        own = [*self.describer.names, "horizon", *calendar, *[OWN_FORECAST, "gap"] * self.around]
+        return [*(Column(name, "number") for name in own), *(one.as_read for one in self.covariates)]
+
+    def make(
+        self, rows: pd.DataFrame, starts: np.ndarray, ask: Callable[[Series], tuple[Pairs, dict[str, Any]]]
+    ) -> Iterator[Rows]:
+        """`ask` chooses a series' forecasts, and may give further `numbers` for them."""
+        parts, described, count = [], [], 0
+        for series in self.reading.series(rows, starts):
+            pairs, more = ask(series)
+            if not len(pairs.origin):
                 continue
-            targets = origins + horizons
-            out = np.empty((len(origins), len(numbers)))
-            # Through its module, or the kernel would be pickled without its cache, and compiled in each worker.
-            out[:, :-3] = features.build_features(y, origins, horizons, season)
-            out[:, -3] = np.where(targets < len(y), y.take(targets, mode="clip"), np.nan)
-            out[:, -2:] = _in_sample_errors(y, season) if origins[0] == len(y) - 1 else np.nan
-            keys = [np.full(len(origins), series), positions[0] + targets * frequency.every, horizons, calibrates]
-            built.append((out, np.array(keys, dtype=np.int64).T))
-            if (rows := rows + len(out)) >= _ROWS_PER_BATCH:
-                yield finish(built)
-                built, rows = [], 0
-        if built:
-            yield finish(built)
+            first = np.ones_like(pairs.steps) if self.cumulative else pairs.steps
+            if len(series.values):
+                described.append(self.describer.describe(series, pairs, first))
+            parts.append(self._about(series, pairs, first) | more)
+            if (count := count + len(first)) >= _ROWS_PER_BATCH:
+                yield self._finish(series.batch, parts, described)
+                parts, described, count = [], [], 0
+        if parts:
+            yield self._finish(series.batch, parts, described)
 
-    observed = history.rows.where("y IS NOT NULL").select("series", "position", "y")
-    ordered = observed.repartition("series").sortWithinPartitions("series", "position")
-    rows = ordered.mapInPandas(build, ddl(fields))  # type: ignore[arg-type]
-    return rows.withColumn(LABEL, (F.col("y") - F.col("anchor")) / F.col("scale"))
+    def _about(self, series: Series, pairs: Pairs, first: np.ndarray) -> dict[str, Any]:
+        batch, start, end = series.batch, pairs.origin + first, pairs.origin + pairs.steps
+        found = {"horizon": pairs.horizon, "origin": pairs.origin, "position": series.positions[end]}
+        found |= {"y": means_between(series.actual, start, end, _MOSTLY), "series": series.id, "level": series.level}
+        found |= {"started": len(series.values) > 0, "row": series.first_row(batch.has_keys)}
+        for i, one in enumerate(self.covariates):
+            place = self.reading.columns.index(one.column)
+            if one.role == "static":
+                found[f"row_{i}"] = series.first_row(batch.present(place))
+                continue
+            back = -(-pairs.steps // series.season) * series.season * (one.role == "before")
+            before = series.positions[0] + (end - back) * self.reading.frequency.every
+            found[f"row_{i}"] = series.rows_at(
+                np.where(end >= back, series.positions.take(end - back, mode="clip"), before)
+            )
+            if self.cumulative and one.column.kind == "number" and one.role == "known":
+                found[f"mean_{i}"] = means_between(batch.column(place)[series.rows_at(series.positions)], start, end)
+        for i in range(batch.forecast_count):
+            found[f"forecast_{i}"] = _given(series, pairs, first, batch.rows[f"forecast_{i}"].to_numpy(float))
+        return found
+
+    def _finish(self, batch: Batch, parts: list[dict[str, Any]], described: list[np.ndarray]) -> Rows:
+        sizes = [len(part["horizon"]) for part in parts]
+        numbers = {
+            name: np.concatenate(own) if np.ndim(own[0]) else np.repeat(own, sizes)
+            for name in parts[0]
+            for own in [[part[name] for part in parts]]
+        }
+        started, count = numbers["started"], sum(sizes)
+        x, (anchor, scale) = np.zeros((len(self.describer.names), count)), np.full((2, count), np.nan)
+        if described:
+            x[:, started], anchor[started], scale[started] = self.describer.finish(np.concatenate(described))
+        values = [*x, numbers["horizon"] * 1.0]
+        values += self.reading.frequency.calendar(numbers["position"], self.reading.season).values()
+        if self.around:
+            own = np.nan_to_num((numbers["forecast_0"] - anchor) / scale)
+            values += [own, np.arcsinh(own)]
+        for i, one in enumerate(self.covariates):
+            place = self.reading.columns.index(one.column)
+            own = numbers.pop(f"mean_{i}", batch.column(place)[numbers.pop(f"row_{i}")])
+            values.append(
+                Text(pd.Series(own, dtype=object), self.reading.typed[place]) if one.column.kind == "text" else own
+            )
+        numbers |= {"anchor": anchor, "scale": scale, LABEL: (numbers["y"] - anchor) / scale}
+        # Until here, a sum was described by its mean.
+        numbers["summed"] = numbers["horizon"] * 1.0 if self.cumulative else np.ones(count)
+        for name in ("y", "anchor", "scale", *(f"forecast_{i}" for i in range(batch.forecast_count))):
+            numbers[name] = numbers[name] * numbers["summed"]
+        return Rows(numbers, dict(zip(self.columns, values)))
 
 
-def with_covariates(rows: DataFrame, s: ForecastSettings, known: DataFrame | None, season_length: int) -> DataFrame:
-    """`rows` already has the static ones. A season before, the covariate tells what it had done to the anchor."""
-    if known is not None:
-        before = known.toDF("series", "before", *(f"before_{i}" for i in range(len(s.known))))
-        rows = rows.withColumn("before", F.col("position") - F.col("seasons_ahead").cast("long") * season_length)
-        rows = rows.join(known, ["series", "position"], "left").join(before, ["series", "before"], "left")
-    names = _covariates(s)
-    return rows.toDF(*(names.get(name, name) for name in rows.columns))
+def _given(series: Series, pairs: Pairs, first: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return the user's forecast for each pair: the latest that was made no later than its origin."""
+    origins, steps, rows = series.given
+    known = ~np.isnan(values[rows])
+    width = len(series.positions)
+    keys = steps[known] * width + origins[known]
+    order = np.argsort(keys, kind="stable")
+    keys, own = np.r_[-1, keys[order]], np.r_[np.nan, values[rows[known]][order]]
+    lengths = pairs.steps - first + 1
+    starts = np.cumsum(lengths) - lengths
+    origin = np.repeat(pairs.origin, lengths)
+    step = np.repeat(pairs.origin + first - starts, lengths) + np.arange(lengths.sum())
+    found = np.searchsorted(keys, step * width + origin, "right") - 1
+    return np.add.reduceat(np.where(keys[found] // width == step, own[found], np.nan), starts) / lengths
 
 
-def _whole_series(batches: Iterable[pd.DataFrame]) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """From batches sorted by series, which may cut one in two."""
-    current, pieces = None, []
-    for batch in batches:
-        series, positions, y = (batch[name].to_numpy() for name in ("series", "position", "y"))
-        starts = np.flatnonzero(np.append(len(series) > 0, series[1:] != series[:-1]))
-        for start, end in zip(starts, [*starts[1:], len(series)]):
-            if series[start] != current and current is not None:
-                yield current, *map(np.concatenate, zip(*pieces))  # type: ignore[misc]
-                pieces = []
-            current = int(series[start])
-            pieces.append((positions[start:end], y[start:end]))
-    if current is not None:
-        yield current, *map(np.concatenate, zip(*pieces))  # type: ignore[misc]
+@dataclass(frozen=True)
+class Stretches:
+    """Neighbouring horizons that are calibrated together, because each alone has too few rows."""
+
+    ends: list[list[int]]
+    """For single series, and then for each kind of total: the last horizon of each stretch."""
+    levels: list[str] = field(default_factory=list)
+    """The name of each of those, if there are totals."""
+
+    def reach(self, level: np.ndarray) -> np.ndarray:
+        """Return the farthest horizon that was calibrated."""
+        return np.array([ends[-1] for ends in self.ends])[level]
+
+    def groups(self, horizon: np.ndarray, level: np.ndarray) -> dict[Column, Text]:
+        """A horizon beyond the last stretch joins it."""
+        names = np.empty(len(horizon), object)
+        for own, ends in enumerate(self.ends):
+            spelt = [f"{before + 1}" + f"-{end}" * (end > before + 1) for before, end in zip([0, *ends], ends)]
+            names[level == own] = np.array(spelt, object)[np.searchsorted(ends[:-1], horizon[level == own])]
+        found = {HORIZON: names} | ({LEVEL: np.array(self.levels, object)[level]} if self.levels else {})
+        return {column: Text(pd.Series(values, dtype=object), False) for column, values in found.items()}
 
 
-def _in_sample_errors(y: np.ndarray, season: int) -> tuple[float, float]:
-    """Of the seasonal naive forecast, over the whole history: the unit of MSIS, and the width of that baseline."""
-    errors = np.abs(y[season:] - y[:-season])
+@dataclass(frozen=True)
+class _Labelled:
+    maker: RowMaker
+    choose: Draw | Latest
+
+    @property
+    def fields(self) -> dict[str, str]:
+        kinds = {"text": "string", "array": "double[]"}
+        own = len(self.maker.describer.names)
+        fields = {
+            f"f{i}": kinds.get(c.kind, "float" if i < own else "double") for i, c in enumerate(self.maker.columns)
+        }
+        fields |= dict.fromkeys(["series", "origin", "horizon", "position", "level", "age"], "long")
+        return fields | dict.fromkeys([LABEL, "mean", "worth"], "double") | {"late": "boolean"}
+
+    def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
+        for made in self.maker.make(rows, starts, self._ask):
+            kept = np.isfinite(made[LABEL] + (made["forecast_0"] if self.maker.around else 0))
+            out = made.numbers | {
+                "mean": made["y"] / made["summed"],
+                "worth": made["scale"] / made["unit"] / made["summed"],
+            }
+            for i, values in enumerate(made.inputs.values()):
+                values = values.values.to_numpy() if isinstance(values, Text) else values
+                out[f"f{i}"] = values.astype(np.float32) if self.fields[f"f{i}"] == "float" else values
+            yield {name: out[name][kept] for name in [*self.fields, "row"]}
+
+    def _ask(self, series: Series) -> tuple[Pairs, dict[str, Any]]:
+        pairs, late = self.choose(series)
+        kept = ~np.isnan(series.actual[pairs.origin + pairs.steps])
+        pairs = pairs.where(kept)
+        unit = seasonal_errors(series)[0] if kept.any() else np.nan
+        return pairs, {"late": late[kept], "age": series.origin - pairs.origin - pairs.steps, "unit": unit}
+
+
+def seasonal_errors(series: Series) -> tuple[float, float]:
+    """Return the seasonal naive forecast's mean error, which is the unit of MASE, and its root mean square error."""
+    errors = np.abs(series.y[series.season :] - series.y[: -series.season])
     errors = errors[~np.isnan(errors)]
-    return (errors.mean(), np.sqrt(errors @ errors / len(errors))) if len(errors) else (np.nan, np.nan)
+    return (errors.mean(), np.sqrt(errors @ errors / len(errors))) if errors.any() else (np.nan, np.nan)
+
+
+def labelled_rows(history: History, maker: RowMaker, choose: Draw | Latest) -> Rows:
+    """Build past forecasts in the engine, and bring them here, in an order that is their own."""
+    task = _Labelled(maker, choose)
+    found = in_memory(history.each_series(task))
+    order = np.lexsort([found[name] for name in ("horizon", "origin", "series")])
+    numbers = {name: found[name][order] for name in task.fields}
+    inputs = {}
+    for i, column in enumerate(maker.columns):
+        values = numbers.pop(f"f{i}")
+        inputs[column] = Text(pd.Series(values, dtype=object), False) if column.kind == "text" else values
+    for one in (one for one in maker.covariates if one.column.kind == "text"):
+        typed = maker.reading.typed[maker.reading.columns.index(one.column)]
+        inputs[one.as_read] = inputs[one.as_read]._replace(typed=typed)
+    return Rows(numbers, inputs)

@@ -1,19 +1,15 @@
 """The settings of `Forecaster`."""
 
+from typing import Literal
+
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
 from cqr_spark.checks.validation import Names, fold, refuse_target_in
-from cqr_spark.quantile_models.choice import QuantileModel
-from cqr_spark.quantile_models.lightgbm import LightGBMQuantiles
-from cqr_spark.settings import IntervalSettings, Tails
+from cqr_spark.quantile_models.choice import QuantileModel, Trained
+from cqr_spark.settings import IntervalSettings
 
-_BOOSTERS = {
-    "n_estimators": 300,
-    "learning_rate": 0.07,
-    "num_leaves": 24,
-    "min_data_in_leaf": 200,
-    "feature_fraction": 0.4,
-}
+CUTOFF = "cutoff"
+"""The column of `forecasts` that holds each one's origin."""
 
 
 class ForecastSettings(IntervalSettings):
@@ -27,36 +23,60 @@ class ForecastSettings(IntervalSettings):
     )
     static: Names = Field([], description="Columns that describe a whole series.")
     known: Names = Field([], description="Columns whose future values are known, such as a price.")
-    quantile_model: SerializeAsAny[QuantileModel] = Field(
-        default_factory=lambda: LightGBMQuantiles(params=_BOOSTERS),
-        description="By default, quantile boosters with large leaves, which did best in backtests.",
+    holidays: Names = Field([], description="A country whose public holidays matter, such as DE or US-CA; or several.")
+    calibrate_by: Names = Field([], description="Static or known columns whose groups each get their own thresholds.")
+    cumulative: bool = Field(False, description="Make the row of horizon h a forecast of the sum of steps 1 to h.")
+    totals: Names = Field([], description="Also forecast the total of each value of these columns, and of all series.")
+    quantile_model: SerializeAsAny[QuantileModel] | None = Field(  # type: ignore[assignment]
+        None,
+        description="By default, the forecaster's own network. Or lightgbm, location_scale, or "
+        "{kind: around, center: yhat} for intervals around your own forecasts.",
     )
-    tails: Tails = Field("asymmetric", description="As for tables. By default each tail is calibrated on its own.")
+    conformity_score: Literal["cqr", "cqr_scaled", "absolute"] = Field(
+        "cqr_scaled", description="As for tables. By default the band's edges move by a share of its width."
+    )
     floor: float | None = Field(None, description="Least possible value. By default 0, if the history is never below.")
     ceiling: float | None = Field(None, description="Greatest possible value.")
     integer: bool | None = Field(None, description="Round the bounds. By default, if the history is whole numbers.")  # type: ignore[assignment]
     calibration_origins: PositiveInt | None = Field(
-        None, description="Latest origins that calibrate each horizon. By default, whole seasons; 12 or more."
+        None, description="How many last steps of each series calibrate. By default, two horizons or more."
     )
-    training_rows: int = Field(300_000, ge=100, description="About how many (series, origin, horizon) rows train.")
+    training_rows: int = Field(
+        200_000, ge=100, le=5_000_000, description="About how many (series, origin, horizon) rows train and calibrate."
+    )
 
     @property
     def columns(self) -> dict[str, str]:
         """The columns of a history, and whether each is read as a `number`, as `text` or in `any` way."""
         others = dict.fromkeys([self.time_col, *self.static, *self.known], "any")
-        return others | dict.fromkeys(self.series_col, "text") | {self.target: "number"}
+        return others | dict.fromkeys([*self.totals, *self.series_col], "text") | {self.target: "number"}
 
-    def reads(self, column: str) -> bool:
-        """Say whether a forecaster reads a column."""
-        return fold(column) in map(fold, self.columns)
+    @property
+    def own_forecast(self) -> list[str]:
+        """The column of `forecasts` that `Around` names, if that is the quantile model."""
+        return self.quantile_model.columns if self.quantile_model else []
 
     @model_validator(mode="after")
     def _can_forecast(self) -> "ForecastSettings":
-        if not self.quantile_model.trains:
-            raise ValueError("A forecaster trains its own model. Use location_scale or lightgbm as quantile_model")
-        refuse_target_in(
-            [self.target], {role: getattr(self, role) for role in ("static", "known", "series_col", "time_col")}
-        )
+        model = self.quantile_model
+        if model and not isinstance(model, Trained) and (model.kind != "around" or len(model.columns) != 1):
+            raise ValueError(
+                "A forecaster's quantile_model is its own, lightgbm, location_scale, or Around with the name of one "
+                "column of `forecasts`"
+            )
+        if self.own_forecast and self.totals:
+            raise ValueError("Around cannot be used with totals. Add your totals and their forecasts as further series")
+        roles = ("static", "known", "series_col", "time_col", "totals", "calibrate_by")
+        refuse_target_in([self.target], {role: getattr(self, role) for role in roles})
+        if self.totals and not self.series_col:
+            raise ValueError("totals adds up several series. Name the columns that tell them apart in series_col")
+        if len(set(map(fold, self.totals))) < len(self.totals) or set(map(fold, self.totals)) & set(
+            map(fold, self.known)
+        ):
+            raise ValueError("totals must list different columns, each of which describes a whole series")
+        allowed = {*map(fold, [*self.static, *self.known, *self.series_col, *self.totals]), "horizon"}
+        if others := [name for name in self.calibrate_by if fold(name) not in allowed]:
+            raise ValueError(f"calibrate_by names {others[0]!r}. Add it to static or to known, whichever it is")
         if self.floor is not None and self.ceiling is not None and not self.floor < self.ceiling:
             raise ValueError(f"floor must be below ceiling, and got {self.floor} and {self.ceiling}")
         return self

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import to_rgb
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
@@ -206,18 +208,31 @@ def fan(history: pd.DataFrame, forecasts: pd.DataFrame, bounds: list[tuple[str, 
     """A panel for each `series` over `time`. `history` has `y`; `forecasts`, `window`, `prediction` and `bounds`."""
     names = pd.unique(forecasts["series"])
     figure, panels = new_figure(
-        -(-len(names) // 2), min(len(names), 2), (10, 0.4 + 2.3 * -(-len(names) // 2)), squeeze=False
+        -(-len(names) // 2), min(len(names), 2), (10, 0.7 + 2.3 * -(-len(names) // 2)), squeeze=False
     )
     for axes in panels.ravel()[len(names) :]:
         axes.set_visible(False)
+    widest_first = sorted(
+        bounds, key=lambda pair: -float((forecasts[pair[1]] - forecasts[pair[0]]).clip(upper=1e300).mean())
+    )
+    shades = to_rgb(OURS) + np.linspace(0.8, 0.5, len(bounds))[:, None] * (1 - np.array(to_rgb(OURS)))
     for axes, name in zip(panels.ravel(), names):
         past = history[history["series"] == name].sort_values("time")
-        axes.plot(past["time"], past["y"], color="black", lw=1)
+        axes.plot(past["time"], past["y"], color="black", lw=1, label="actual", zorder=3)
         for _, own in forecasts[forecasts["series"] == name].sort_values("time").groupby("window"):
-            axes.plot(own["time"], own["prediction"], color=OURS, marker="." if len(own) == 1 else None)
-            for pair in bounds:
+            axes.plot(own["time"], own["prediction"], color=OURS, marker="." * (len(own) == 1), label="forecast")
+            for pair, shade in zip(widest_first, shades):
                 edges: Any = [own[edge].where(np.isfinite(own[edge]), own["prediction"]) for edge in pair]
-                axes.fill_between(own["time"], *edges, color=OURS, alpha=0.25, lw=0.5)
+                level = pair[0].partition("_")[2].replace("_", ".")
+                label = f"{level}% interval" if level else "interval"
+                axes.fill_between(own["time"], *edges, color=shade, lw=4 if len(own) == 1 else 0, label=label)
         axes.set_title(text(name, 60), loc="left", size=10)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        if pd.api.types.is_numeric_dtype(past["time"]):
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        else:
+            axes.xaxis.set_major_locator(dates := AutoDateLocator(minticks=3, maxticks=7))
+            axes.xaxis.set_major_formatter(ConciseDateFormatter(dates))
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+    drawn = dict(zip(*panels[0, 0].get_legend_handles_labels()[::-1]))
+    figure.legend(drawn.values(), drawn, frameon=False, ncols=min(len(drawn), 6), loc="outside upper left")
     return figure

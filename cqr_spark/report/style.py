@@ -5,6 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 OURS, BASELINE, MISS, NEUTRAL = "#0072b2", "#e69f00", "#d55e00", "#666666"
+OTHERS = ["#009e73", "#cc79a7", "#56b4e9", MISS, "#000000"]
 """From Okabe and Ito's palette, which colour-blind readers can tell apart."""
 
 

@@ -45,6 +45,16 @@ class Summary(_Reads, Protocol):
     def __call__(self, batches: Iterable[tuple[Inputs, int]]) -> pd.DataFrame: ...
 
 
+class GroupTask(Protocol):
+    """Work on whole groups of rows, each of which begins at one of `starts`. It may give any number of rows."""
+
+    @property
+    def fields(self) -> dict[str, str]:
+        """As for a `Task`. Beside them it gives `row`: the row whose carried columns each of its own gets."""
+
+    def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterable[dict[str, Any]]: ...
+
+
 @dataclass(frozen=True)
 class Predict:
     scorer: Scorer

@@ -64,9 +64,28 @@ PARTS = {
     ),
     "forecaster": (
         "forecasting.fitted:FittedForecaster",
-        "settings frequency time_zone season limits pooled model file_memory",
+        "settings recipe limits pooled model file_memory",
     ),
-    "frequency": ("forecasting.frequency:Frequency", "unit every month_end"),
+    "forecast recipe": (
+        "forecasting.recipe:Recipe",
+        "frequency time_zone season describer covariates stretches holidays judges usual",
+    ),
+    "frequency": ("forecasting.frequency:Frequency", "unit every day_rule listed local closed"),
+    "parts of a month": ("forecasting.calendars:PartsOfMonth", "rules"),
+    "retail periods": ("forecasting.calendars:RetailPeriods", "weeks year_end latest label"),
+    "holidays": ("forecasting.public_holidays:Holidays", "places names"),
+    "smoothed features": ("forecasting.describers:Smoothed", "drivers holidays effects"),
+    "lag features": ("forecasting.lag_features:Lags", ""),
+    "driver": ("forecasting.describers:Driver", "column categories logged"),
+    "effects": ("forecasting.effects:Effects", "multiplies slopes variances"),
+    "covariate": ("forecasting.rows:Covariate", "name column role"),
+    "stretches": ("forecasting.rows:Stretches", "ends levels"),
+    "judges": ("forecasting.training:Judges", "bands until by_series"),
+    "network band": (
+        "forecasting.band:NetworkBand",
+        "network levels numeric standard one_hot own_row pull stretch",
+    ),
+    "quantile network": ("forecasting.network:QuantileNetwork", "weights biases"),
     "forecast limits": ("forecasting.own_units:Limits", "floor ceiling integer"),
     "cell model": ("singlecell.model:CellModel", "preparation model file_memory"),
     "cell features": ("singlecell.preparation:Preparation", "targets expression embedding holds detected remembered"),
@@ -95,6 +114,35 @@ def _from_1(tree: dict) -> None:
     top["file_memory"] = model["summary"]["dict"].pop("csv", {"dict": {}})
     if tree["class"] == "cell model":
         top["preparation"] = top.pop("features")
+    if tree["class"] == "forecaster":
+        _forecaster_from_1(top, state["scorer"]["fields"])
+
+
+def _forecaster_from_1(top: dict, scorer: dict) -> None:
+    """It keeps its own features, and a clock that skips no step and counts hours without daylight saving."""
+
+    def part(tag: str, **fields: Any) -> dict:
+        return {"class": tag, "fields": fields}
+
+    settings, frequency, covariates = top["settings"]["dict"], top["frequency"]["fields"], []
+    frequency["day_rule"] = "day 31" if frequency.pop("month_end") else "day 1"
+    frequency["local"] = frequency["unit"] != "microsecond"
+    roles = {f"{name} (static)": (name, "static") for name in settings["static"]}
+    roles |= {f"{name} (known)": (name, "known") for name in settings["known"]}
+    roles |= {f"{name} (a season before)": (name, "before") for name in settings["known"]}
+    features = scorer["quantiles"]["fields"]["encoder"]["fields"]["features"]
+    for column in (own for one in features if (own := one["fields"]["column"]["fields"])["name"] in roles):
+        name, role = roles[column["name"]]
+        own = part("column", name=name, kind=column["kind"])
+        covariates.append(part("covariate", name=column["name"], column=own, role=role))
+    scorer["groups"]["fields"]["columns"][0]["fields"]["name"] = "stretch"
+    top["recipe"] = part(
+        "forecast recipe",
+        **{name: top.pop(name) for name in ("frequency", "time_zone", "season")},
+        describer=part("lag features"),
+        covariates=covariates,
+        stretches=part("stretches", ends=[list(range(1, settings["horizon"] + 1))]),
+    )
 
 
 MIGRATIONS: list[Callable[[dict], None]] = [_from_1]

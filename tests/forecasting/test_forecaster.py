@@ -3,6 +3,7 @@ import datetime
 import numpy as np
 import pandas as pd
 import pytest
+from cqr_spark.forecasting.clock import Clock
 from pyspark.sql import functions as F
 
 from cqr_spark import CQRError, LightGBMQuantiles, Model
@@ -11,7 +12,6 @@ from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.forecasting import FittedForecaster, Forecaster
-from cqr_spark.forecasting.clock import Clock
 from cqr_spark.forecasting.frequency import choose_frequency
 from tests.oracles import winkler
 from tests.tables_for_tests import sales

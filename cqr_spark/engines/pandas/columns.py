@@ -66,6 +66,49 @@ def convert(values: pd.Series, held: str, wanted: str, time_zone: str) -> np.nda
     return values.to_numpy(float) if plain else values.astype(object).to_numpy(na_value=np.nan).astype(float)
 
 
+def plain(values: pd.Series) -> Any:
+    """Return a column's array, in its own type."""
+    return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
+
+
+def zone_of(values: pd.Series) -> str | None:
+    """Return the name of a column's time zone, if it has one."""
+    first = next(iter(values[:1_000].dropna()), None)
+    return pa.scalar(first).type.tz if getattr(first, "tzinfo", None) else None
+
+
+def as_times(numbers: np.ndarray, like: pd.Series, kind: str) -> Any:
+    """Do as `Table.as_times`. Text becomes timestamps."""
+    dtype = like.cat.categories.dtype if isinstance(like.dtype, pd.CategoricalDtype) else like.dtype
+    if kind == "number":
+        fits = getattr(dtype, "numpy_dtype", dtype).itemsize == 8 or np.abs(numbers).max(initial=0) < 128
+        return plain(pd.Series(numbers).astype(dtype if fits else np.int64))
+    times, first = pd.Series(numbers.astype("datetime64[us]")), next(iter(like.dropna()))
+    if getattr(first, "tzinfo", None):
+        times = times.dt.tz_localize("UTC").dt.tz_convert(first.tzinfo)
+    if isinstance(first, pd.Period):
+        return times.dt.to_period(first.freq).array
+    if type(first) is datetime.date:
+        times = times.dt.date
+    return plain(times.astype("datetime64[ns]" if kind == "text" else dtype))
+
+
+def cast(values: pd.Series, like: pd.Series) -> Any:
+    """Do as `Table.cast`."""
+    dtype = like.cat.categories.dtype if isinstance(like.dtype, pd.CategoricalDtype) else like.dtype
+    if kind_of(like) == "text":
+        return convert(values, kind_of(values), "text", "UTC")
+    try:
+        return plain(values.astype(dtype))
+    except (TypeError, ValueError):
+        raise CQRError(f"Column {values.name!r} must be of one type in every table: {dtype}. Cast it.") from None
+
+
+def nullable(values: pd.Series) -> pd.Series:
+    """Let whole numbers and booleans be missing, which as floats would lose digits."""
+    return values.convert_dtypes() if values.dtype.kind in "iub" else values
+
+
 def refuse_mixed(values: pd.Series) -> None:
     """Refuse to learn from text with numbers among it, which is seldom meant as categories."""
     if values.dtype == object and pd.api.types.infer_dtype(values) in ("mixed", "mixed-integer"):

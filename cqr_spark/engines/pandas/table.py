@@ -9,15 +9,25 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from cqr_spark.engines.pandas.columns import convert, decoded, kind_of, refuse_mixed
-from cqr_spark.engines.pandas.frames import as_pandas, beside
+from cqr_spark.engines.pandas.columns import (
+    as_times,
+    cast,
+    convert,
+    decoded,
+    kind_of,
+    nullable,
+    plain,
+    refuse_mixed,
+    zone_of,
+)
+from cqr_spark.engines.pandas.frames import as_pandas, beside, like
 from cqr_spark.engines.pandas.hashing import xxhash64
 from cqr_spark.engines.pandas.totals import add_up, numbered
-from cqr_spark.engines.protocol import CHANGING_TABLE, How, Ops, Sampled, Value, for_each_here, packing
+from cqr_spark.engines.protocol import CHANGING_TABLE, GROUP_BATCH, How, Ops, Sampled, Value, for_each_here, packing
 from cqr_spark.errors import CQRError
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import ORIGINALS, Column, Header, Inputs, Originals, Text, missing_places, take
-from cqr_spark.scoring.tasks import Summary, Task
+from cqr_spark.scoring.tasks import GroupTask, Summary, Task
 
 _BATCH = 16_384
 
@@ -108,6 +118,19 @@ class PandasTable:
     def __getitem__(self, name: str) -> Value:
         return self._added[name] if name in self._added else self._series(name).to_numpy()
 
+    def original(self, name: str) -> Value:
+        return self._added[name] if name in self._added else plain(self._series(name))
+
+    def instants(self, name: str) -> Value | None:
+        values = self._series(name)
+        return convert(values, "time", "time", "UTC") if zone_of(values) else None
+
+    def cast(self, value: Value, name: str) -> Value:
+        return cast(pd.Series(value, name=name), self._series(name))
+
+    def as_times(self, value: Value, name: str) -> Value:
+        return as_times(value, self._series(name), self.header.kinds[name])
+
     def plus(self, **values: Value) -> Self:
         other = copy(self)
         other._added = self._added | values
@@ -119,6 +142,16 @@ class PandasTable:
 
     def where(self, condition: Value) -> Self:
         return self if condition.all() else self._taken(np.flatnonzero(condition))
+
+    def stacked(self, other: Self) -> Self:
+        frames, columns = [self.frame, other.frame], {}
+        for name in dict.fromkeys([*self.frame, *other.frame]):
+            has = [frame[name] for frame in frames if name in frame]
+            if len(has) == 1:
+                own = nullable(has[0])
+                has = [own if name in frame else own[:0].reindex(range(len(frame))) for frame in frames]
+            columns[name] = pd.concat([one for one in has if len(one)] or has, ignore_index=True)
+        return type(self)(pd.DataFrame(columns, copy=False), self.time_zone)
 
     def distinct(self) -> Self:
         return self.where(~self.frame.duplicated().to_numpy())
@@ -221,6 +254,26 @@ class PandasTable:
     def summarise(self, task: Summary) -> Self:
         found = task((batch._inputs(task.columns), batch.count()) for batch in self._batches())
         return type(self)(found, self.time_zone)
+
+    def each_group(self, task: GroupTask, order: list[str], reads: list[str], carried: Sequence[str] = ()) -> Self:
+        rows, columns = np.lexsort([self[name] for name in reversed(order)]), {n: self.original(n) for n in reads}
+        key = self[order[0]][rows]
+        starts = np.flatnonzero(np.r_[len(key) > 0, key[1:] != key[:-1]])
+        cuts, parts = np.flatnonzero(np.diff(starts // GROUP_BATCH, prepend=-1)), []
+        for own, end in zip(np.split(starts, cuts[1:]), [*starts[cuts[1:]], len(rows)] if len(rows) else []):
+            batch = rows[own[0] : end]
+            frame = pd.DataFrame({name: values[batch] for name, values in columns.items()}, copy=False)
+            parts += [out | {"row": batch[out["row"]]} for out in task(frame, own - own[0])]
+        found = {
+            name: np.concatenate([_as_array(part.pop(name)) for part in parts] or [np.empty(0, np.int64)])
+            for name in [*task.fields, "row"]
+        }
+        taken = found.pop("row")
+        return self.only(found | {name: self.original(name)[taken] for name in carried})
+
+    def as_frame(self, columns: dict[str, Value], order: list[str], like_table: Self) -> Any:
+        frame = self.only(columns).frame
+        return like(like_table._given, frame.sort_values(order, ignore_index=True))
 
     def with_results(self, task: Task, required: list[Column], prefix: str) -> Any:
         self.header.refuse_taken(prefix + name for name in task.fields)

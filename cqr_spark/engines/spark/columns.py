@@ -33,12 +33,12 @@ def finite(value: SparkColumn) -> SparkColumn:
     return F.coalesce(F.abs(value) < float("inf"), F.lit(False))
 
 
-def wall_time(instant: SparkColumn, zone: str) -> SparkColumn:
+def _wall_time(instant: SparkColumn, zone: str) -> SparkColumn:
     """What the clocks of a zone show at an instant, whatever the session's own zone is."""
-    return _epoch() + lasting(F.unix_micros(F.from_utc_timestamp(instant, zone)))
+    return _epoch() + _lasting(F.unix_micros(F.from_utc_timestamp(instant, zone)))
 
 
-def lasting(microseconds: SparkColumn) -> SparkColumn:
+def _lasting(microseconds: SparkColumn) -> SparkColumn:
     return F.make_dt_interval(secs=microseconds.cast("decimal(18, 0)") / 1_000_000)
 
 
@@ -93,9 +93,20 @@ class SparkColumns:
         fault = F.raise_error(F.concat(F.lit("CQRError: " + NOT_DATES.format(name=name)), text))
         return F.when(text.isNotNull(), F.coalesce(parsed, fault)), T.TimestampNTZType()
 
+    def instants(self, name: str) -> SparkColumn | None:
+        return F.unix_micros(col(name)) / 1e6 if isinstance(self.types[name], T.TimestampType) else None
+
+    def as_times(self, value: SparkColumn, name: str) -> SparkColumn:
+        data_type = self.times(name)[1]
+        if isinstance(data_type, T.TimestampType):
+            return F.timestamp_micros(value)
+        if isinstance(data_type, T.ByteType | T.ShortType):
+            return value.cast("int")
+        return (value if isinstance(data_type, _NUMBERS) else _epoch() + _lasting(value)).cast(data_type)
+
     def _convert(self, value: SparkColumn, data_type: T.DataType, kind: str) -> SparkColumn:
         if kind == "text":
-            value = wall_time(value, self.time_zone) if isinstance(data_type, T.TimestampType) else value
+            value = _wall_time(value, self.time_zone) if isinstance(data_type, T.TimestampType) else value
             floating = isinstance(data_type, T.DoubleType | T.FloatType)  # Adding 0 turns -0 into 0.
             return (F.when(~F.isnan(value), value + F.lit(0).cast(data_type)) if floating else value).cast("string")
         if kind == "array":

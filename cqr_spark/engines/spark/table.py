@@ -23,7 +23,7 @@ from cqr_spark.engines.spark.order_statistics import COPIES, order_statistics
 from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.runtime.blobs import pack, unpack
 from cqr_spark.schema.columns import Column, Inputs
-from cqr_spark.scoring.tasks import Summary, Task
+from cqr_spark.scoring.tasks import GroupTask, Summary, Task
 
 _MOST_MEGABYTES_ON_CONNECT = 10
 """Databricks serverless gives a UDF 1 GB. Training on 24 MB of 120 features peaked at 0.9 GB, and on 88 MB at 1.2."""
@@ -92,6 +92,12 @@ class SparkTable(SparkColumns):
     def __getitem__(self, name: str) -> SparkColumn:
         return col(name)
 
+    def original(self, name: str) -> SparkColumn:
+        return col(name)
+
+    def cast(self, value: SparkColumn, name: str) -> SparkColumn:
+        return value.cast(self.types[name])
+
     def plus(self, **values: SparkColumn) -> Self:
         # The condition always holds, and keeps the optimiser from looking into a value. Given a filter on a hash of k
         # columns, it would derive 2^k others.
@@ -105,6 +111,9 @@ class SparkTable(SparkColumns):
 
     def where(self, condition: SparkColumn) -> Self:
         return self.over(self.frame.where(condition))
+
+    def stacked(self, other: Self) -> Self:
+        return type(self)(self.frame.unionByName(other.frame, allowMissingColumns=True), self.time_zone)
 
     def distinct(self) -> Self:
         return self.over(self.frame.distinct())
@@ -192,6 +201,12 @@ class SparkTable(SparkColumns):
 
     def summarise(self, task: Summary) -> Self:
         return type(self)(udf.summarise_partitions(self, task), self.time_zone)
+
+    def each_group(self, task: GroupTask, order: list[str], reads: list[str], carried: Sequence[str] = ()) -> Self:
+        return type(self)(udf.map_groups(self.frame, task, order, reads, list(carried)), self.time_zone)
+
+    def as_frame(self, columns: dict[str, SparkColumn], order: list[str], like_table: Self) -> DataFrame:
+        return self.only(columns).frame
 
     def with_results(self, task: Task, required: list[Column], prefix: str) -> DataFrame:
         return udf.add_fields(self, task, required, prefix)

@@ -9,13 +9,17 @@ import pyarrow as pa
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
+from cqr_spark.engines.protocol import GROUP_BATCH
 from cqr_spark.engines.spark.columns import SparkColumns
-from cqr_spark.engines.spark.exchange import Parcel
+from cqr_spark.engines.spark.exchange import Parcel, spark_schema
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column
-from cqr_spark.scoring.tasks import Summary, Task
+from cqr_spark.scoring.tasks import GroupTask, Summary, Task
 
+_ARROW = {"long": pa.int64(), "int": pa.int32(), "double": pa.float64(), "float": pa.float32()}
+_ARROW |= {"string": pa.string(), "boolean": pa.bool_()}
 _RESULT = "cqr_spark result"
 _Run = Callable[[Sequence[pd.Series]], list[Any]]
 
@@ -104,6 +108,43 @@ def summarise_partitions(table: SparkColumns, task: Summary) -> DataFrame:
             yield pa.RecordBatch.from_pandas(found[names], preserve_index=False)
 
     return table.select(expressions).mapInArrow(run, ddl(task.fields))
+
+
+def map_groups(frame: DataFrame, task: GroupTask, order: list[str], reads: list[str], carried: list[str]) -> DataFrame:
+    """Do as `Table.each_group`. Unlike `applyInPandas`, this hands over many small groups at once."""
+    kinds = {name: kind.partition("[") for name, kind in task.fields.items()}
+    own = pa.schema({name: pa.list_(_ARROW[kind]) if many else _ARROW[kind] for name, (kind, many, _) in kinds.items()})
+    schema = T.StructType([*spark_schema(own), *(T.StructField(name, frame.schema[name].dataType) for name in carried)])
+    parcel, key = Parcel(frame.sparkSession, task), order[0]
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for rows in _whole_groups(batches, key):
+            keys = rows[key].to_numpy()
+            starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
+            for out in parcel.open()(rows.select(reads).to_pandas(integer_object_nulls=True), starts):
+                values = [out[name].as_arrow() if isinstance(out[name], Lists) else out[name] for name in own.names]
+                columns = [pa.array(one, kind, from_pandas=True) for one, kind in zip(values, own.types)]
+                columns += [rows[name].take(out["row"]) for name in carried]
+                yield from pa.table(columns, names=[*own.names, *carried]).to_batches()
+
+    rows = frame.select(*dict.fromkeys([*order, *reads, *carried]))
+    return rows.repartition(key).sortWithinPartitions(*order).mapInArrow(run, schema)
+
+
+def _whole_groups(batches: Iterable[pa.RecordBatch], key: str) -> Iterator[pa.Table]:
+    """From batches sorted by `key`, which may cut a group in two."""
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        keys = batch.column(key).to_numpy()
+        if count >= GROUP_BATCH and len(keys) and keys[0] != keys[-1]:
+            cut = int(np.argmax(keys != keys[0]))
+            yield pa.Table.from_batches([*held, batch[:cut]]).combine_chunks()
+            held, count, batch = [], 0, batch[cut:]
+        held.append(batch)
+        count += len(batch)
+    if count:
+        yield pa.Table.from_batches(held).combine_chunks()
 
 
 def _as_series(values: pa.Array) -> pd.Series:

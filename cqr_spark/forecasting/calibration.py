@@ -1,0 +1,140 @@
+"""Thresholds from the latest past forecasts, through the same calibration as a table's."""
+
+import math
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cqr_spark.conformal.ranks import rows_needed
+from cqr_spark.engines.pandas.table import PandasTable
+from cqr_spark.errors import TooFewRows
+from cqr_spark.fitting.calibration import calibrate, recalibrate
+from cqr_spark.fitting.calibration_rows import check_rows
+from cqr_spark.forecasting.recipe import Recipe, groups_of
+from cqr_spark.forecasting.rows import HORIZON, LABEL, LEVEL, Rows, Stretches
+from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.model import CQRModel
+from cqr_spark.quantile_models.bands import Band, BandDefaults
+from cqr_spark.schema.columns import Column, Inputs, Text
+from cqr_spark.scoring.scorer import Quantiles
+from cqr_spark.scoring.state import State, Taught
+from cqr_spark.settings import IntervalSettings, RecalibrationSettings, Settings
+
+_STRETCH_ROWS, _FEWEST_AT_REACH = 1_000, 10
+_USUAL_BREAKS = 0.015
+
+
+def plan_stretches(rows: Rows, s: ForecastSettings) -> Stretches:
+    """Join horizons until each stretch has enough rows. Far ones count less, since their errors overlap."""
+    by = pd.DataFrame({one.name: rows.inputs[one.as_read].values for one in groups_of(s, s.calibrate_by)})
+    levels, ends = ["series", *s.totals, "total"] if s.totals else [], []
+    for level in range(len(levels) or 1):
+        counts = np.bincount(rows["horizon"][rows["late"] & (rows["level"] == level)], minlength=2)[1:]
+        reach = max(int(np.sum(counts[::-1].cumsum() >= min(_FEWEST_AT_REACH, counts.max()))), 1)
+        wanted, own, gathered = _STRETCH_ROWS * (1 if level else max(len(by.drop_duplicates()), 1)), list[int](), 0.0
+        for horizon, count in enumerate(counts[:reach], 1):
+            if (gathered := gathered + count / math.sqrt(horizon)) >= wanted:
+                own, gathered = [*own, horizon], 0.0
+        ends.append([*own[:-1], reach])
+    return Stretches(ends, levels)
+
+
+def judged_band(rows: Rows, quantiles: Quantiles, recipe: Recipe) -> np.ndarray:
+    """Return ``[row, level, (lo, centre, hi)]``, from a band that did not learn from the row."""
+    x, band = quantiles.encoder.encode(rows.inputs, len(rows)), quantiles.bands[0]
+    return recipe.judges.band(band, x, rows) if recipe.judges else band.predict(x, rows.inputs)
+
+
+def calibrated(rows: Rows, quantiles: Quantiles, recipe: Recipe, s: ForecastSettings) -> CQRModel:
+    table, judged, settings = _calibration_table(rows, quantiles, recipe, s)
+    checked = check_rows(table, judged, settings, "table", False)
+    state = calibrate(checked, judged, Taught(False), settings, kept=quantiles)
+    trained = len(rows) if recipe.judges else int(np.sum(~rows["late"]))
+    return CQRModel(settings.model_dump(), {"training_rows": trained} | checked.summary, state)
+
+
+def recalibrated(
+    rows: Rows, model: CQRModel, recipe: Recipe, s: ForecastSettings, how: RecalibrationSettings
+) -> CQRModel:
+    def with_quantiles(state: State, quantiles: Quantiles) -> State:
+        return replace(state, scorer=replace(state.scorer, quantiles=quantiles))
+
+    quantiles = model.state.scorer.quantiles
+    table, judged, settings = _calibration_table(rows, quantiles, recipe, s)
+    state, counts = recalibrate(with_quantiles(model.state, judged), table, settings, how, None)
+    return CQRModel(settings.model_dump(), model.summary | counts, with_quantiles(state, quantiles))
+
+
+def _calibration_table(
+    rows: Rows, quantiles: Quantiles, recipe: Recipe, s: ForecastSettings
+) -> tuple[PandasTable, Quantiles, Settings]:
+    needed = rows_needed(quantiles.rule.side_alpha(min(s.alphas)))
+    if (count := int(rows["late"].sum())) < needed:
+        way_out = "Give more past forecasts" if s.own_forecast else "Give longer series or more of them"
+        raise TooFewRows(
+            f"Only {count:,} past forecasts can be checked against what followed, and alpha={min(s.alphas)} needs at "
+            f"least {needed:,}. {way_out}, or raise alpha."
+        )
+    band = judged_band(rows, quantiles, recipe)
+    kept = rows["late"] & ~_rare_breaks(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
+    rows, judged = rows.where(kept), _Judged(quantiles.bands[0], len(s.alphas))
+    inputs = {**rows.inputs, **recipe.stretches.groups(rows["horizon"], rows["level"])}
+    inputs |= {Column(LABEL, "number"): rows[LABEL]} | dict(zip(judged.reads, band[kept].reshape(len(rows), -1).T))
+    columns: dict[str, Any] = {}
+    for column, values in inputs.items():
+        values = pd.to_datetime(values, unit="s") if column.kind == "time" else values
+        columns[column.name] = values.values if isinstance(values, Text) else values
+    by = [HORIZON.name, *[LEVEL.name] * bool(s.totals), *(one.name for one in groups_of(s, s.calibrate_by))]
+    shared: dict[str, Any] = {name: getattr(s, name) for name in IntervalSettings.model_fields}
+    shared |= {"floor": None, "ceiling": None, "integer": False, "quantile_model": None}  # Limits apply in own units.
+    with warnings.catch_warnings(action="ignore"):  # What there was to say of these settings has been said.
+        settings = Settings(target=LABEL, calibrate_by=by, **shared)
+    table = PandasTable(pd.DataFrame(columns, copy=False), quantiles.time_zone)
+    return table, replace(quantiles, bands=[judged]), settings
+
+
+def _rare_breaks(rows: Rows, band: np.ndarray, stretches: Stretches) -> np.ndarray:
+    """Mark the late rows that missed by over a whole width, as far as there are more of them than the history has had.
+
+    A few series that jump would otherwise widen all the others, and no threshold would have covered them.
+    """
+    lo, hi, y = band[:, [0, 2]].min(axis=1), band[:, [0, 2]].max(axis=1), rows[LABEL]
+    score, marked = np.maximum(lo - y, y - hi) / np.maximum(hi - lo, 0.01), np.zeros(len(y), bool)
+    groups = pd.DataFrame({c.name: text.values for c, text in stretches.groups(rows["horizon"], rows["level"]).items()})
+    for own in groups.groupby(list(groups)).indices.values():
+        late, early = own[rows["late"][own]], own[~rows["late"][own]]
+        if len(late) and len(early) >= len(late) / 4:
+            far = 1 + 4 * max(np.quantile(score[late], 0.7), 0)
+            broken = late[score[late] > far]
+            allowed = math.ceil(max(_USUAL_BREAKS, np.mean(score[early] > far)) * len(late))
+            marked[np.random.default_rng(0).permutation(broken)[allowed:]] = True
+    return marked
+
+
+@dataclass(frozen=True)
+class _Judged(BandDefaults):
+    """A band that has been worked out already, and is read from the calibration table."""
+
+    like: Band
+    levels: int
+
+    @property
+    def used(self) -> np.ndarray:
+        return np.empty(0, np.int64)
+
+    @property
+    def reads(self) -> list[Column]:
+        return [Column(f"band {i}", "number") for i in range(3 * self.levels)]
+
+    @property
+    def description(self) -> str:
+        return self.like.description
+
+    def gain(self, width: int) -> np.ndarray:
+        return self.like.gain(width)
+
+    def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
+        return np.stack([inputs[column] for column in self.reads], axis=1).reshape(-1, self.levels, 3)
