@@ -56,6 +56,8 @@ class Maker:
     def level(self, n, season):
         """All but the season, with steps of about unit size."""
         rng, slow = self.rng, season**-0.5
+        if self.chance(0.08):  # Nothing but noise, or a random walk.
+            return rng.normal(size=n) if self.chance(0.6) else rng.normal(size=n).cumsum()
         mix = (
             rng.dirichlet([0.6, 0.5, 0.3]) ** 0.8 if self.chance(0.8) else np.eye(3)[rng.choice(3, p=[0.55, 0.35, 0.1])]
         )
@@ -120,7 +122,7 @@ class Maker:
         """Shifts, spikes and spells, in units of a step."""
         rng, y = self.rng, np.zeros(n)
         if self.chance(0.3):
-            y += (self.events(n, self.between(0.3, 3) / max(n, 40)) * rng.normal(0, self.between(3, 25), n)).cumsum()
+            y += (self.events(n, self.between(0.3, 3) / max(n, 40)) * rng.normal(0, self.between(3, 40), n)).cumsum()
         if self.chance(0.25):
             sizes = rng.normal(rng.choice([-1, 0, 1, 1]), 0.7, n) * self.between(3, 12)
             y += lfilter([1], [1, -rng.choice([0, 0, 0.5, 0.85])], self.events(n, self.between(0.004, 0.08)) * sizes)

@@ -33,9 +33,9 @@ def block(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--series", type=int, default=400_000)
-    parser.add_argument("--steps", type=int, default=60_000)
-    parser.add_argument("--layers", type=int, nargs="+", default=[128, 96, 64])
+    parser.add_argument("--series", type=int, default=600_000)
+    parser.add_argument("--steps", type=int, default=100_000)
+    parser.add_argument("--layers", type=int, nargs="+", default=[160, 96, 64])
     parser.add_argument("--output", default="cqr_spark/forecasting/prior.arrow")
     args = parser.parse_args()
     held = block(0)

@@ -64,16 +64,15 @@ class NetworkBand(BandDefaults):
         """Train further. `worth` is each row's scale in units of its series' usual error, by which MSIS counts it."""
         if not len(y) or not steps:
             return self
-        inputs, floor, band = self._inputs(x), floor_of(x), self
-        curves = read_off(self.network.curves(inputs), list(LEVELS[[2, 5, -3]]))
+        inputs, floor = self._inputs(x), floor_of(x)
+        curves = self.network.curves(inputs)
         if self.own_row is not None:
-            band = self._moved_to_own(self.network.curves(inputs[:: len(y) // 20_000 + 1]), x, y, floor)
-            y, floor = ((own - band.pull * x[self.own_row]) / band.stretch for own in (y, floor))
-        weight = np.nan_to_num(worth * (curves[:, 2] - curves[:, 0] + 1), nan=0.0)
+            y, floor = ((own - self.pull * x[self.own_row]) / self.stretch for own in (y, floor))
+        weight = np.nan_to_num(worth * (curves[:, -3] - curves[:, 2] + 1), nan=0.0)
         weight = np.clip(weight / (np.median(weight) or 1), 0.2, 5)
         # A value of zero must count as on the floor, whatever the rounding.
         rows = inputs, np.where(y < floor + 1e-5 * (1 + np.abs(y)), np.minimum(y, floor), y), floor, weight
-        return replace(band, network=train(self.network, rows, steps, _RATE, seed, _BATCH, _PULL))
+        return replace(self, network=train(self.network, rows, steps, _RATE, seed, _BATCH, _PULL))
 
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         found = self.quantiles(x, [*self.levels, 0.5])
@@ -105,9 +104,10 @@ class NetworkBand(BandDefaults):
         parts = [x[: len(FEATURES)], numbers.clip(-_CLIP, _CLIP), x[self.one_hot[:, 0]] == self.one_hot[:, 1:]]
         return np.ascontiguousarray(np.concatenate(parts, dtype=np.float32).T)
 
-    def _moved_to_own(self, curves: np.ndarray, x: np.ndarray, y: np.ndarray, floor: np.ndarray) -> "NetworkBand":
-        """Choose the `pull` and the `stretch` that suit some of the rows best. `curves` are of those rows."""
-        own, y, floor = (values[:: len(y) // 20_000 + 1] for values in (x[self.own_row], y, floor))
+    def moved_to_own(self, x: np.ndarray, y: np.ndarray) -> "NetworkBand":
+        """Choose the `pull` and the `stretch` that suit these rows best."""
+        x, y = (values[..., :: len(y) // 10_000 + 1] for values in (x, y))
+        own, floor, curves = x[self.own_row], floor_of(x), self.network.curves(self._inputs(x))
         curves, unit = curves - curves[:, [len(LEVELS) // 2]], curves[:, -3] - curves[:, 2] + 1
 
         def loss(pull: float, stretch: float) -> float:
@@ -116,3 +116,12 @@ class NetworkBand(BandDefaults):
         stretches = np.geomspace(0.02, 2, 15)
         pull = min(np.linspace(0, 1, 11), key=lambda pull: min(loss(pull, one) for one in stretches[::2]))
         return replace(self, pull=float(pull), stretch=float(min(stretches, key=lambda one: loss(pull, one))))
+
+
+def averaged(bands: list[NetworkBand]) -> NetworkBand:
+    """Networks that were tuned from one start stay so near each other that their weights can be averaged."""
+    parts = (
+        [np.mean(own, axis=0) for own in zip(*(getattr(one.network, name) for one in bands))]
+        for name in ("weights", "biases")
+    )
+    return replace(bands[0], network=QuantileNetwork(*parts))

@@ -3,7 +3,7 @@
 The model predicts ``(y - anchor) / scale``, so that one model serves series of every size. The anchor is the forecast
 of a blend of exponential smoothers, and the scale is how far off that blend has been at the same horizon.
 
-"Adjusted" values have the season taken out. A saved network depends on every definition here, and so does the prior.
+"Adjusted" values have the season taken out, and any clear shifts of level. A saved network depends on every definition here, and so does the prior.
 """
 
 import numpy as np
@@ -16,7 +16,7 @@ _CONTESTANTS = ["smoothed", "last", "lag_1", "lag_with_drift", "long_lag_shifted
 """The forecasts that the anchor blends. `_simple` says what the last four are."""
 _RIVALS = [*_CONTESTANTS, "lag_2", "lag_3", "lag_mean", "lag_shifted", "long_lag", "long_echo", "next_long_echo"]
 _LEVELS = ["last_1", "last_2", "last_3", "last_4", "level", "quick_level", "slow_level", "long_level"]
-_LEVELS += ["median_3", "median_7", "median_20", "season_level", "level_before", "least", "most"]
+_LEVELS += ["median_3", "median_7", "median_20", "season_level", "level_before", "least", "most", "level_left"]
 _SLOPES = ["trend", "quick_trend", "steady_trend", "slope_short", "slope_middle", "slope_long"]
 _ERRORS = ["error_3", "error_8", "error_24", "error_all", "typical_error", "worst_error", "typical_change"]
 _ERRORS += ["lag_error", "recent_lag_error", "step_size"]
@@ -24,6 +24,7 @@ _CONTEST_ERRORS = [f"{name}_error" for name in _CONTESTANTS]
 _PLAIN = ["length", "observed", "season", "long_season", "belief", "explained", "long_belief", "long_explained"]
 _PLAIN += ["zero_share", "recent_zero_share", "zero_run", "repeat_share", "never_negative", "whole_numbers", "gain"]
 _PLAIN += ["trend_weight", "error_memory", "error_lean", "recent_bias", "since_worst", "persistence", "noise_power"]
+_PLAIN += ["shifts", "shift_recency"]
 
 _ORIGIN = np.dtype([(name, float) for name in ["last_change", "change_before", *_LEVELS, *_SLOPES, *_ERRORS, *_PLAIN]])
 """What is known of a series at an origin, in its own units. Levels, slopes and errors are of the adjusted values."""
@@ -43,7 +44,7 @@ FEATURES += [
     "steps_ahead",
     "steps_summed",
 ]
-_SMOOTHED, _RUNGS = 400, 11
+_SMOOTHED, _RUNGS, _MOST_SHIFTS = 400, 11, 3
 
 
 def memory(season: int, long_season: int) -> int:
@@ -246,13 +247,21 @@ def _describe(y: np.ndarray, season: int, long_season: int, o: np.void, ahead: n
     """Fill in `o`, and `ahead` for each step after the last of `y`."""
     n = len(y)
     _describe_values(y, season, o)
-    _describe_lags(y, season, long_season, ahead)
     o["season"], o["long_season"] = np.log(season) / 2, long_season > 0 and n > long_season
-    multiplies = o["never_negative"] > 0
-    effect, o["belief"], o["explained"] = smoothing.seasonal_pattern(y, season, multiplies)
-    partly = smoothing.without(y, effect, multiplies)
-    long_effect, o["long_belief"], o["long_explained"] = smoothing.seasonal_pattern(partly, long_season, multiplies)
-    z = smoothing.without(partly, long_effect, multiplies)[max(n - max(_SMOOTHED, 3 * season), 0) :]
+    multiplies, o["level_left"] = o["never_negative"] > 0, np.nan
+    for shifts in range(_MOST_SHIFTS + 1):
+        effect, o["belief"], o["explained"] = smoothing.seasonal_pattern(y, season, multiplies)
+        partly = smoothing.without(y, effect, multiplies)
+        long_effect, o["long_belief"], o["long_explained"] = smoothing.seasonal_pattern(partly, long_season, multiplies)
+        z = smoothing.without(partly, long_effect, multiplies)
+        shift = smoothing.clearest_shift(z)
+        if not shift[0] or shifts == _MOST_SHIFTS:
+            break
+        y = smoothing.rebased(y, effect, multiplies, shift)
+        o["shifts"], o["shift_recency"] = shifts + 1, max(o["shift_recency"], 5 - np.log(n - shift[0]))
+        o["level_left"] = o["level_left"] if shifts else shift[1]
+    z = z[max(n - max(_SMOOTHED, 3 * season), 0) :]
+    _describe_lags(y, season, long_season, ahead)
     _describe_level(z, season, o)
     miss = _blend(z, o, ahead)
     _describe_errors(miss, o)
@@ -331,6 +340,7 @@ def as_features(described: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     factor, offset, summed = v["factor"], v["offset"], v["final"] - v["first"] + 1
     with np.errstate(all="ignore"):
         size = np.fmax(np.fmax(np.abs(v["level"]), np.abs(v["long_level"])), np.abs(v["last"]))
+        size = np.where(size > 0, size, np.nan_to_num(np.abs(v["level_left"])))
         anchor, error = _contest(v, size)
         scale = error * (0.15 + 0.85 * factor)
         distances = {name: v[name] - anchor for name in _RIVALS}

@@ -108,7 +108,7 @@ class Forecasts:
         )
         if self.maker.around:
             prediction = np.where(np.isnan(rows["forecast_0"]), prediction, rows["forecast_0"])
-        for level in np.argsort(rule.alphas):
+        for level in [self.explain.level] if self.explain else np.argsort(rule.alphas).tolist():
             lower, upper = (units.restored(own[:, 0, level]) for own in (scored.lower, scored.upper))
             if (
                 rule.centre != "format 1"

@@ -1,8 +1,9 @@
 """The times of the day and of the week at which a series has no rows, because it is closed."""
 
 import numpy as np
+from scipy import special
 
-_WEEKS, _DAYS, _CHANCE = 8, 14, 1e-3
+_WEEKS, _DAYS, _CHANCE = 8, 14, 1e-5
 
 
 def usually_closed(steps: np.ndarray, per_day: int) -> np.ndarray:
@@ -10,20 +11,21 @@ def usually_closed(steps: np.ndarray, per_day: int) -> np.ndarray:
 
     Rows that are missing at random leave every step open, however few are left.
     """
-    closed = _seldom(steps, 7 * per_day, _WEEKS, 2)
-    return closed | np.tile(_seldom(steps, per_day, _DAYS, 2), 7) if per_day > 1 else closed
+    closed = _seldom(steps, 7 * per_day, _WEEKS)
+    return closed | np.tile(_seldom(steps, per_day, _DAYS), 7) if per_day > 1 else closed
 
 
-def _seldom(steps: np.ndarray, cycle: int, recent: int, fewest: int) -> np.ndarray:
+def _seldom(steps: np.ndarray, cycle: int, recent: int) -> np.ndarray:
     """Find the places in a cycle that have had no row, or of late hardly any, where chance cannot be the cause."""
     age, place = (steps[-1] - steps) // cycle, steps % cycle
     cycles, closed = (steps[-1] - steps[0]) // cycle + 1, np.zeros(cycle, bool)
-    for span in {cycles, min(recent, cycles), min(recent // 2, cycles)} if cycles >= fewest else ():
+    ever = np.bincount(place, minlength=cycle)
+    for span in {cycles, min(recent, cycles), min(recent // 2, cycles)} if cycles > 1 else ():
         counts = np.bincount(place[age < span], minlength=cycle)
         seldom = counts <= span // 8
-        # The oldest cycle may be cut short.
-        missing = max(1 - counts[~seldom].mean() / (span - (span == cycles)), 0) if not seldom.all() else 1.0
-        if missing ** (span - 2 * (span // 8)) < _CHANCE / seldom.sum().clip(1):
-            closed |= seldom
+        if seldom.any() and not seldom.all():
+            # The oldest cycle may be cut short.
+            fills = counts[~seldom].mean() / (span - (span == cycles)), ever[~seldom].mean() / (cycles - 1)
+            closed |= seldom & (special.bdtr(counts, span, min(*fills, 1)) < _CHANCE)
     reopened = np.bincount(place[age < 2], minlength=cycle) == 2
     return closed & ~reopened

@@ -6,6 +6,7 @@ from cqr_spark.runtime.jit import kernel
 
 _MEMORIES = np.array([0.9, 1.0, 0.8, 0.5, 0.9])
 """How much of a season's weight is left a season later. The first only finds outliers, and the last is also blurred."""
+_SHIFTS_WITHIN, _SIDE = 120, 12
 SMOOTHERS = np.array(
     [
         *([level, 0.0, 0.0] for level in (0.01, 0.05, 0.15, 0.3, 0.5, 0.75, 1.0)),
@@ -123,6 +124,60 @@ def without(y: np.ndarray, effect: np.ndarray, multiplies: bool) -> np.ndarray:
     out = np.empty(len(y))
     for t in range(len(y)):
         out[t] = y[t] - effect[t] if not multiplies else y[t] / (1 + effect[t]) if effect[t] > -0.85 else np.nan
+    return out
+
+
+@kernel()
+def _flat(z: np.ndarray, start: int, end: int) -> tuple[float, float, int]:
+    """The mean of some steps, how far they lie from it in all, and how many have a value."""
+    total, off, count = 0.0, 0.0, 0
+    for t in range(start, end):
+        if not np.isnan(z[t]):
+            total, count = total + z[t], count + 1
+    for t in range(start, end):
+        if not np.isnan(z[t]):
+            off += abs(z[t] - total / count)
+    return total / count, off, count
+
+
+@kernel()
+def clearest_shift(z: np.ndarray) -> tuple[int, float, float]:
+    """Find a recent step at which the level jumped and stayed. Return it, and the levels before and after; or 0."""
+    n, changes, count = len(z), 0.0, 0
+    for t in range(max(n - _SHIFTS_WITHIN, 1), n):
+        if not np.isnan(z[t] - z[t - 1]):
+            changes, count = changes + abs(z[t] - z[t - 1]), count + 1
+    best, found = 1.0, (0, 0.0, 0.0)
+    for t in range(max(n - _SHIFTS_WITHIN, 5), n - 2):
+        jump = abs(z[t] - z[t - 1])
+        noise = 0.6 * (changes - jump) / (count - 1)
+        if jump > 2.5 * noise:
+            before, off_before, earlier = _flat(z, max(t - _SIDE, 0), t)
+            after, off_after, later = _flat(z, t, min(t + _SIDE, n))
+            spread = max((off_before + off_after) / (earlier + later - 2), noise, 1e-9 * jump)
+            clarity = abs(after - before) / spread / (3.5 + 12 / min(earlier, later))
+            if clarity > best and later >= 3 and earlier >= 4 and jump > 0.6 * abs(after - before):
+                best, found = clarity, (t, before, after)
+    return found
+
+
+@kernel()
+def rebased(y: np.ndarray, effect: np.ndarray, multiplies: bool, shift: tuple[int, float, float]) -> np.ndarray:
+    """Move the values before a shift to the level after it, so that the jump does not pass for noise, trend or season."""
+    out, (at, before, after) = np.empty(len(y)), shift
+    for t in range(len(y)):
+        if t >= at:
+            out[t] = y[t]
+        elif not multiplies:
+            out[t] = y[t] + after - before
+        elif before < 0.1 * after:  # A launch, of whose noise the earlier values say nothing.
+            out[t] = np.nan
+        else:
+            out[t] = (
+                y[t] * after / before
+                if after < 0.25 * before
+                else np.maximum(y[t] + (after - before) * (1 + effect[t]), 0)
+            )
     return out
 
 

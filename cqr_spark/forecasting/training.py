@@ -10,7 +10,7 @@ import pandas as pd
 
 from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.ranks import tail_share
-from cqr_spark.forecasting.band import NetworkBand
+from cqr_spark.forecasting.band import NetworkBand, averaged
 from cqr_spark.forecasting.features import FEATURES
 from cqr_spark.forecasting.rows import LABEL, OWN_FORECAST, Rows
 from cqr_spark.forecasting.settings import ForecastSettings
@@ -23,6 +23,8 @@ from cqr_spark.scoring.scorer import Quantiles
 
 log = logging.getLogger("cqr_spark")
 _MIN_WIDTH, _FEW_SERIES = 0.01, 10
+_STEPS, _MOST_STEPS, _FEWEST_VALUES = 2.0, 1_500, 100
+"""Training takes `_STEPS` steps times the root of the number of values. More would learn the series by heart."""
 _BIASED = 0.1
 
 
@@ -80,18 +82,25 @@ def train(
     cycles = [i for i in cycles if x[i].max() < 24]
     start = NetworkBand.untuned(x, numeric, [*encoder.categories, *cycles], levels, own_row)
 
+    if own_row is not None:
+        start = start.moved_to_own(x, y)
+
     def tuned(which: np.ndarray, seed: int) -> NetworkBand:
         outcomes = len(pd.unique(rows["series"][which] + rows["position"][which]))
-        seen = outcomes if s.own_forecast else max(values * which.mean() * (outcomes > 0), outcomes)
-        steps = int(min(1.5 * math.sqrt(seen), 1_500)) if seen >= 100 else 0
+        seen = outcomes if s.own_forecast else max(values * which.mean(), outcomes)
+        steps = int(min(_STEPS * math.sqrt(seen), _MOST_STEPS)) if seen >= _FEWEST_VALUES else 0
         return start.tuned(x[:, which], y[which], rows["worth"][which], steps, s.seed + seed)
 
+    # No row is judged by a network that learnt from it. One learns from the early rows alone, and two from all the
+    # rows of half the series. With few series, halves would be too unlike each other, so that one alone judges.
     log.info(f"Training on {len(rows):,} rows")
     judges = Judges([start] * 2, int(rows["position"].max()), len(np.unique(rows["series"])) >= _FEW_SERIES)
-    # Past forecasts are few, so they all calibrate, each judged by a band that learnt from the other half.
-    folds = [judges.fold_of(rows) != i for i in range(2)] if s.own_forecast else [early]
-    judges = replace(judges, bands=[tuned(which, i + 1) for i, which in enumerate(folds)])
-    final = tuned(np.ones(len(rows), bool), 0)
+    earlier = [] if s.own_forecast else [tuned(early, 0)]
+    if earlier and not judges.by_series:
+        judges, final = replace(judges, bands=list(earlier)), averaged([*earlier, tuned(early | ~early, 1)])
+    else:
+        halves = [averaged([*earlier, tuned(judges.fold_of(rows) != i, i + 1)]) for i in range(2)]
+        judges, final = replace(judges, bands=list(halves)), averaged(halves)
     if own_row is not None:
         low, high = final.quantiles(x, [0.05, 0.95]).T
         rule = replace(

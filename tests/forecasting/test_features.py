@@ -1,80 +1,71 @@
 import numpy as np
-import pandas as pd
 import pytest
 
-from cqr_spark import CQRError
-from cqr_spark.forecasting.features import FEATURES, build_features
-from cqr_spark.forecasting.frequency import choose_frequency, find_season
-from cqr_spark.forecasting.origins import Origins
+from cqr_spark.forecasting.effects import learn_effects
+from cqr_spark.forecasting.features import FEATURES, as_features, describe
+from cqr_spark.forecasting.network import LEVELS, QuantileNetwork, read_off, train
 
 
-@pytest.mark.parametrize("season", [1, 4, 24])
-def test_values_after_an_origin_change_nothing_computed_for_it(season):
-    rng = np.random.default_rng(season)
+def features_at(y, origin, steps, season, long_season=0, first=None):
+    steps = np.asarray(steps)
+    asked = np.column_stack([0 * steps + origin, steps if first is None else 0 * steps + first, steps])
+    return as_features(describe(y, asked, season, long_season))
+
+
+@pytest.mark.parametrize("seasons", [(1, 0), (4, 0), (24, 168)])
+def test_values_after_an_origin_change_nothing_computed_for_it(seasons):
+    rng = np.random.default_rng(seasons[0])
     y = np.where(rng.random(600) < 0.15, np.nan, rng.poisson(2, 600) * 1.5)
-    horizons = np.arange(1, 200)
-    for origin in np.flatnonzero(~np.isnan(y))[::7]:
-        origins, changed = np.full(199, origin), np.append(y[: origin + 1], rng.normal(size=199) * 1e6)
-        expected = build_features(y[: origin + 1], origins, horizons, season)
-        np.testing.assert_array_equal(build_features(changed, origins, horizons, season), expected)
-        assert np.isfinite(expected[:, -3:]).all() and (expected[:, -2] > 0).all()
+    for origin in np.flatnonzero(~np.isnan(y))[::11]:
+        changed = np.append(y[: origin + 1], rng.normal(size=199) * 1e6)
+        expected = features_at(y[: origin + 1], origin, range(1, 200), *seasons)
+        for found, own in zip(features_at(changed, origin, range(1, 200), *seasons), expected):
+            np.testing.assert_array_equal(found, own)
+        assert np.isfinite(expected[1]).all() and (expected[2] > 0).all()
+
+
+def test_the_unit_of_a_series_changes_no_feature():
+    y = np.random.default_rng(0).lognormal(size=90) + np.arange(90) % 4
+    (x, anchor, scale), (other, *larger) = (features_at(y * unit, 89, range(1, 9), 4) for unit in (1, 3.7e6))
+    np.testing.assert_allclose(other, x, atol=1e-4)
+    np.testing.assert_allclose(larger, [anchor * 3.7e6, scale * 3.7e6])
 
 
 def test_a_gap_is_a_gap_and_not_a_shifted_lag():
     y = np.arange(40.0) ** 2
     y[34] = np.nan
-    (row,) = build_features(y, np.array([39]), np.array([3]), 4)
-    lags = row[: FEATURES.index("lag_4")] * row[-2] + row[-3]
-    np.testing.assert_allclose(lags, [38**2, np.nan, 30**2])
+    x, anchor, scale = features_at(y, 39, [3], 4)
+    lags = anchor + scale * np.sinh(x[[FEATURES.index(name) for name in ("lag_1", "lag_2", "lag_3")], 0])
+    np.testing.assert_allclose(lags, [38**2, anchor[0], 30**2], rtol=1e-5)
 
 
 def test_hourly_values_that_repeat_each_week_are_anchored_on_earlier_weeks():
     y = np.tile(np.random.default_rng(0).normal(size=168), 7)
-    horizons = np.arange(1, 200)
-    anchors = build_features(y[:700], np.full(199, 699), horizons, 24)[:, -3]
-    np.testing.assert_allclose(anchors, y[699 + horizons])
+    np.testing.assert_allclose(features_at(y, 699, range(1, 200), 24, 168)[1], y[700:899], atol=0.02)
 
 
-def test_training_targets_end_before_calibration_starts():
-    origins, horizons, calibrates = Origins(6, 12, training_rate=0.5).draw(np.ones(100), series=-3)
-    pairs = set(zip((origins + horizons)[calibrates], horizons[calibrates]))
-    assert pairs == {(target, h) for target in range(88, 100) for h in range(1, 7)} and calibrates.sum() == 72
-    assert (origins + horizons)[~calibrates].max() <= 82 and (~calibrates).sum() == pytest.approx(240, abs=45)
+def test_a_sum_is_anchored_on_the_mean_of_its_steps():
+    y = np.tile([1.0, 5, 2, 9], 20)
+    assert features_at(y, 79, [1, 2, 3, 4], 4, first=1)[1] == pytest.approx([1, 3, 8 / 3, 17 / 4], abs=0.02)
 
 
-def sample(times):
-    wall = times.tz_localize(None).to_numpy().astype("datetime64[us]").astype(np.int64)
-    return pd.DataFrame({"series": 0, "wall": wall, "instant": times.values.astype("datetime64[us]").astype(np.int64)})
+def test_a_network_learns_the_quantiles_of_a_known_distribution():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (50_000, 1)).astype(np.float32)
+    y = x[:, 0] + np.exp(x[:, 0]) * rng.exponential(size=len(x))
+    rows = x, y, np.full(len(y), -np.inf), np.ones(len(y))
+    curves = train(QuantileNetwork.untrained([1, 16], 0), rows, 3_000, 0.01, 0).curves(np.array([[-0.5], [0.5]]))
+    levels = [0.05, 0.4, 0.93]
+    expected = [[at - np.exp(at) * np.log(1 - level) for level in levels] for at in (-0.5, 0.5)]
+    np.testing.assert_allclose(read_off(curves, levels), expected, atol=0.15)
+    assert (np.diff(curves) > 0).all() and curves.shape[1] == len(LEVELS)
 
 
-@pytest.mark.parametrize(
-    ("step", "name", "season"),
-    [
-        (pd.offsets.Minute(15), "900 seconds", 96),
-        (pd.offsets.Hour(), "hour", 24),
-        (pd.DateOffset(days=1), "day", 7),
-        (pd.offsets.BDay(), "business_day", 5),
-        (pd.offsets.Week(weekday=2), "week", 52),
-        (pd.offsets.MonthEnd(), "month", 12),
-        (pd.offsets.QuarterBegin(), "quarter", 4),
-        (pd.offsets.YearEnd(), "year", 1),
-    ],
-)
-def test_frequency_is_inferred_across_gaps_and_daylight_saving(step, name, season):
-    times = pd.date_range("1990-03-24", periods=40, freq=step, tz="Europe/Berlin").delete([5, 6, 20])
-    found = choose_frequency(None, sample(times), True)
-    assert (str(found), found.usual_season) == (name, season)
-
-
-def test_irregular_times_and_unknown_names_are_refused():
-    times = pd.DatetimeIndex(np.cumsum(np.random.default_rng(0).integers(1, 9999, 50)) * 10**9)
-    with pytest.raises(CQRError, match="no plain frequency"):
-        choose_frequency(None, sample(times), True)
-    with pytest.raises(CQRError, match="'fortnight'"):
-        choose_frequency("fortnight", sample(times), True)
-
-
-def test_a_season_is_found_in_numbered_time_only_where_it_is_plain():
-    noise, t = np.random.default_rng(0).normal(size=500), np.arange(500)
-    frames = (pd.DataFrame({"series": 0, "instant": t, "y": y}) for y in (noise + 9 * (t % 12 < 3), noise.cumsum()))
-    assert [find_season(frame, 1) for frame in frames] == [12, 1]
+def test_each_series_moves_from_the_shared_effect_to_its_own():
+    rng = np.random.default_rng(0)
+    truth, promo = rng.normal(0.7, 0.2, 40), (rng.random((40, 300, 2)) < 0.2) * 1.0
+    y = 100 * np.exp(truth[:, None] * promo[..., 0] + rng.normal(0, 0.1, (40, 300)))
+    effects = learn_effects(((own, x, 7) for own, x in zip(y, promo)), True, 0)
+    first, last = np.stack([effects.slopes_at(own, x, np.array([0, 299]), 7) for own, x in zip(y, promo)], axis=1)
+    assert first[:, 0] == pytest.approx(truth.mean(), abs=0.05) and last[:, 0] == pytest.approx(truth, abs=0.08)
+    assert np.abs(last[:, 1]).max() < 0.03

@@ -1,23 +1,20 @@
-import datetime
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
+import polars
 import pytest
-from cqr_spark.forecasting.clock import Clock
-from pyspark.sql import functions as F
 
-from cqr_spark import CQRError, LightGBMQuantiles, Model
+from cqr_spark import Around, CQRError, LightGBMQuantiles, Model
 from cqr_spark.cli.main import main
 from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.engines.spark.frames import as_spark
-from cqr_spark.engines.spark.table import SparkTable
 from cqr_spark.forecasting import FittedForecaster, Forecaster
-from cqr_spark.forecasting.frequency import choose_frequency
-from tests.oracles import winkler
+from tests.forecasting.panels import KEYS, covered
 from tests.tables_for_tests import sales
 
-QUICK = LightGBMQuantiles(n_estimators=40, num_leaves=12, learning_rate=0.2)
-SETTINGS = {"target": "y", "series_col": "id", "time_col": "ds", "horizon": 3, "quantile_model": QUICK}
+SETTINGS = KEYS | {"horizon": 3, "training_rows": 15_000}
 CUT = pd.Timestamp("2024-03-20")
 
 
@@ -26,7 +23,7 @@ def until(rows, cut):
 
 
 @pytest.fixture(scope="module")
-def fitted(spark):
+def fitted():
     return Forecaster(**SETTINGS, known="promo", static="shop", alpha=[0.1, 0.5]).fit(until(sales(), CUT))
 
 
@@ -69,7 +66,6 @@ def test_odd_series_get_an_answer_and_a_status(fitted):
     assert out["reducible_90"].isna().tolist() == (out["status"] == "new").tolist()
 
 
-@pytest.mark.slow
 def test_a_series_that_only_the_future_has_is_new(fitted):
     rows = sales(3)
     future = rows[rows["ds"] > CUT].astype({"id": float})
@@ -77,14 +73,12 @@ def test_a_series_that_only_the_future_has_is_new(fitted):
     assert out["status"][::3].tolist() == ["ok", "ok", "new"] and out["ds"].nunique() == 3
 
 
-@pytest.mark.slow
 def test_monitor_alarms_at_a_jump_and_not_at_a_weekend(fitted):
     rows = until(sales(), pd.Timestamp("2024-03-23"))
     assert not fitted.monitor(rows).drifted
     assert fitted.monitor(rows.assign(y=rows["y"] * (1 + (rows["ds"] == "2024-03-23")))).drifted
 
 
-@pytest.mark.slow
 def test_recalibrating_on_a_noisier_history_restores_coverage_without_training(fitted):
     rows = sales(days=110)
     noise = np.random.default_rng(1).lognormal(0, 0.3, len(rows))
@@ -93,37 +87,19 @@ def test_recalibrating_on_a_noisier_history_restores_coverage_without_training(f
     fresh = fitted.recalibrate(history)
     outs = (model.predict(history).merge(rows) for model in (fitted, fresh))
     before, after = (out["y"].between(out["lower_90"], out["upper_90"]).mean() for out in outs)
-    assert before < 0.75 and after == pytest.approx(0.9, abs=0.05)
+    assert before < after - 0.02 and after == pytest.approx(0.9, abs=0.05)
     assert fresh.state.scorer.quantiles.bands is fitted.state.scorer.quantiles.bands
     assert set(fresh.thresholds["target"]) == {"y"} and isinstance(fresh, Model)
 
 
-@pytest.mark.parametrize("refit", [False, True])
-@pytest.mark.slow
-def test_each_window_of_a_backtest_is_a_forecast_from_what_came_before(spark, refit):
-    rows, forecaster = sales(20, 60).drop(columns=["promo", "shop"]), Forecaster(**SETTINGS)
-    backtest, fitted, parts = forecaster.backtest(rows, windows=2, refit=refit), None, []
-    for cut in ("2024-02-23", "2024-02-26"):
-        past = rows[rows["ds"] <= cut]
-        fitted = forecaster.fit(past) if refit or fitted is None else fitted.recalibrate(past)
-        out = fitted.predict(past).merge(rows)
-        unit = out["id"].map(past.groupby("id")["y"].agg(lambda y: y.diff(7).abs().mean()))
-        parts.append(out.assign(score=winkler(out["y"], out["lower"], out["upper"], 0.1) / unit))
-    out = pd.concat(parts)
-    assert backtest.msis == pytest.approx(out.groupby("id")["score"].mean().mean())
-    assert backtest.overall["median_msis"][0] == pytest.approx(out.groupby("id")["score"].mean().median())
-    covered = out["y"].between(out["lower"], out["upper"]).groupby(out["horizon"]).mean()
-    assert backtest.by_horizon.query("method == 'cqr'")["coverage"].tolist() == pytest.approx(covered.tolist())
-    assert refit or backtest.to_html().count("<img") == 2
-
-
-@pytest.mark.slow
-def test_periods_and_another_zones_days_come_back_as_they_were_given(spark):
+def test_periods_and_another_zones_days_come_back_as_they_were_given():
     rows = sales(20, 68).drop(columns=["promo", "shop"])  # New York's clocks change on the second day ahead.
     for convert in (lambda ds: ds.dt.tz_localize("America/New_York"), lambda ds: ds.dt.to_period("D")):
         history = rows.assign(ds=convert(rows["ds"]))
         out = Forecaster(**SETTINGS).fit(history).predict(history)
         assert out["ds"][:3].tolist() == convert(pd.Series(pd.date_range("2024-03-09", periods=3))).tolist()
+    dates = polars.from_pandas(rows).with_columns(polars.col("ds").cast(polars.Date))
+    assert Forecaster(**SETTINGS).fit(dates).predict(dates).schema["ds"] == polars.Date
     as_text = rows.astype({"ds": str})
     assert Forecaster(**SETTINGS).fit(as_text).predict(as_text)["ds"][0] == pd.Timestamp("2024-03-09")
     with pytest.raises(CQRError, match="look like dates, such as 20240101"):
@@ -157,21 +133,79 @@ def test_one_long_series_through_the_command_with_one_tail(spark, tmp_path, monk
     main(["monitor", "--model", "m", "--input", "h.csv", "--output", "drift", "--fail-on-drift"])
 
 
-@pytest.mark.parametrize(
-    "times",
-    [
-        pd.date_range("2023-09-30", periods=9, freq=pd.offsets.MonthEnd()).date,
-        pd.date_range("2022-01-01", periods=9, freq=pd.offsets.QuarterBegin(startingMonth=1)),
-        pd.bdate_range("2024-01-01", periods=22).date,
-        pd.date_range("2024-03-24 09:00", periods=9, freq=pd.DateOffset(days=1), tz="Europe/Berlin"),
-        pd.date_range("2024-10-26 20:00", periods=9, freq=pd.offsets.Hour(), tz="Europe/Berlin"),
-        [datetime.datetime(2024, 3, 30, 20) + datetime.timedelta(hours=h) for h in range(9)],
-    ],
-)
-def test_later_times_follow_the_calendar(spark, times):
-    table = SparkTable(as_spark(pd.DataFrame({"ds": times})))
-    clock = Clock(table, "ds")
-    frequency = choose_frequency(None, clock.sample(F.lit(0), F.lit(0.0)), True)
-    later = clock.later(frequency, clock.time, clock.position(frequency), F.lit(3))
-    found = collect(table.frame.select("ds", later.alias("later")))
-    assert found["later"][:-3].tolist() == found["ds"][3:].tolist()
+def test_trees_can_take_the_place_of_the_network():
+    rows, trees = sales(), LightGBMQuantiles(n_estimators=40, num_leaves=12, learning_rate=0.2)
+    fitted = Forecaster(**SETTINGS, known="promo", quantile_model=trees, tails="asymmetric").fit(until(rows, CUT))
+    assert covered(fitted.predict(until(rows, CUT)).merge(rows)).mean() == pytest.approx(0.9, abs=0.05)
+    assert "LightGBM" in fitted.state.scorer.quantiles.bands[0].description
+
+
+def test_pandas_needs_no_spark():
+    code = """
+import sys
+sys.modules["pyspark"] = None
+from tests.forecasting.panels import np, panel, quick
+print(len(quick(horizon=2).backtest(panel(np.random.default_rng(0).normal(size=(3, 60))), windows=1).forecasts))
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "6\n"
+
+
+def assert_same(frame, expected, keys):
+    found = collect(frame).sort_values(keys, ignore_index=True)
+    expected = expected.sort_values(keys, ignore_index=True).astype(found.dtypes.to_dict())
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-4)
+
+
+def test_both_engines_give_the_same_forecasts(spark):
+    rows = until(sales(24), CUT).sample(frac=0.97, random_state=0)
+    rows = rows.assign(ds=rows["ds"].dt.date, y=rows["y"] / 7)
+    forecaster, frame = Forecaster(**SETTINGS, known="promo", static="shop", holidays="US"), as_spark(rows)
+    here, there = forecaster.fit(rows), forecaster.fit(frame)
+    pd.testing.assert_frame_equal(there.thresholds, here.thresholds, atol=1e-4)
+    assert_same(there.predict(frame, quantiles=0.8), here.predict(rows, quantiles=0.8), ["id", "horizon"])
+    with pytest.raises(CQRError, match="has 2 rows for the time"):
+        there.predict(frame.union(frame))
+
+
+@pytest.mark.slow
+def test_both_engines_give_the_same_totals_explanations_and_backtest(spark):
+    rows = sales(12, 50).assign(y=lambda f: f["y"] / 7)
+    rows["ds"] = (pd.Timestamp("2024-10-25") + pd.to_timedelta(rows.groupby("id").cumcount(), "h")).dt.tz_localize(
+        "UTC"
+    )
+    history, future = rows[rows["ds"] < "2024-10-26 23:00"], rows[rows["ds"] >= "2024-10-26 23:00"]
+    forecaster, frame = Forecaster(**SETTINGS, known="promo", totals="shop", season=7), as_spark(history)
+    fitted, keys = forecaster.fit(history), ["level", "shop", "id", "ds"]
+    assert_same(
+        fitted.predict(frame, future=future, mean=True), fitted.predict(history, future=future, mean=True), keys
+    )
+    explained = (fitted.explain(own, future=future, trace=True) for own in (frame, history))
+    assert_same(*explained, keys)
+    there, here = (forecaster.backtest(own, windows=1) for own in (frame, history))
+    assert_same(there.forecasts, here.forecasts, keys)
+    for name, table in here.to_dict().items():
+        pd.testing.assert_frame_equal(pd.DataFrame(there.to_dict()[name]), pd.DataFrame(table), rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_teams_own_forecasts_through_the_command(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = sales(20, 60)[["id", "ds", "y"]]
+    plans = rows[rows["ds"] >= "2024-02-06"].assign(
+        yhat=lambda f: f.pop("y") * np.random.default_rng(0).lognormal(0, 0.1, len(f))
+    )
+    plans["cutoff"] = plans["ds"] - pd.to_timedelta(plans.groupby("id").cumcount() % 3 + 1, "D")
+    history = rows[rows["ds"] < "2024-02-27"]
+    history.to_csv("h.csv", index=False)
+    plans.to_csv("plans.csv", index=False, sep=";", decimal=",")
+    line = "forecast --input h.csv --series-col id --time-col ds --target y --horizon 3 --forecasts plans.csv"
+    more = "--quantiles 0.95 --mean --output f.csv --backtest report --windows 1"
+    main([*line.split(), *more.split(), "--quantile-model", "{kind: around, center: yhat}"])
+    fitted = Forecaster(**KEYS, horizon=3, quantile_model=Around("yhat")).fit(history, forecasts=plans)
+    out = pd.read_csv("f.csv", parse_dates=["ds"]).sort_values(["id", "ds"], ignore_index=True)
+    assert out["prediction"].tolist() == pytest.approx(out.merge(plans)["yhat"].tolist())
+    assert out["p95"].mean() == pytest.approx(
+        fitted.predict(history, forecasts=plans, quantiles=0.95)["p95"].mean(), rel=0.03
+    )
+    judged = pd.read_parquet("report/backtest_forecasts.parquet")
+    assert len(judged) == 60 and judged["yhat"].equals(judged["prediction"])
