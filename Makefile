@@ -1,5 +1,6 @@
-# Every target makes the virtual environment that it needs. Python 3.11 and Java 17, or later, must be installed.
-PYTHON ?= python3
+# Every target makes the virtual environment that it needs. Python and Java must be installed: see the README.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
+PYTHON311 ?= python3.11
 PYTHON312 ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -61,13 +62,13 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]" && touch $(VENV)/.demo $@
 
 .venv-oldest/.ready: pyproject.toml tests/oldest.txt
-	$(PYTHON) -m venv .venv-oldest && .venv-oldest/bin/pip install -q -c tests/oldest.txt -e ".[test]" && touch $@
+	$(PYTHON311) -m venv .venv-oldest && .venv-oldest/bin/pip install -q -c tests/oldest.txt -e ".[test]" && touch $@
 
 build/spark-4.0: | $(BIN)/python
 	$(BIN)/pip install -q --no-deps --target $@ "pyspark==4.0.*"
 
 .venv-databricks-%/.ready: pyproject.toml tests/databricks-%.txt
-	$(if $(filter 15.4,$*),$(PYTHON),$(PYTHON312)) -m venv $(@D)
+	$(if $(filter 15.4,$*),$(PYTHON311),$(PYTHON312)) -m venv $(@D)
 	PIP_CONSTRAINT=$(CURDIR)/tests/databricks-$*.txt $(@D)/bin/pip install -q -r tests/databricks-$*.txt -e ".[singlecell,skops]"
 	touch $@
 

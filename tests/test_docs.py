@@ -38,6 +38,9 @@ def test_examples_run(spark, tmp_path, monkeypatch, page):
     history.assign(y=history["y"].where(history["ds"] < pd.Timestamp("2024-02-13"))).to_parquet(
         "sales.parquet", coerce_timestamps="us"
     )
+    months = pd.date_range("2004-01-01", periods=50, freq="MS").date
+    items = history.assign(Month=[*months] * 8, Concession=history["shop"], Type="all", ATC1="A", ATC2=history["id"])
+    items.rename(columns={"y": "Scripts"}).drop(columns="ds").to_parquet("pbs.parquet")
 
     names, ran = {"spark": spark}, 0
     for language, code in EXAMPLES[page]:

@@ -33,7 +33,7 @@ def plan_stretches(rows: Rows, s: ForecastSettings) -> Stretches:
     levels, ends = ["series", *s.totals, "total"] if s.totals else [], []
     for level in range(len(levels) or 1):
         counts = np.bincount(rows["horizon"][rows["late"] & (rows["level"] == level)], minlength=2)[1:]
-        reach = max(int(np.sum(counts[::-1].cumsum() >= min(_FEWEST_AT_REACH, counts.max()))), 1)
+        reach = max(int(np.sum(counts[::-1].cumsum() >= min(_FEWEST_AT_REACH, int(counts.max())))), 1)
         wanted, own, gathered = _STRETCH_ROWS * (1 if level else max(len(by.drop_duplicates()), 1)), list[int](), 0.0
         for horizon, count in enumerate(counts[:reach], 1):
             if (gathered := gathered + count / math.sqrt(horizon)) >= wanted:

@@ -3,7 +3,8 @@
 The model predicts ``(y - anchor) / scale``, so that one model serves series of every size. The anchor is the forecast
 of a blend of exponential smoothers, and the scale is how far off that blend has been at the same horizon.
 
-"Adjusted" values have the season taken out, and any clear shifts of level. A saved network depends on every definition here, and so does the prior.
+"Adjusted" values have the season taken out, and any clear shifts of level. A saved network depends on every
+definition here, and so does the prior.
 """
 
 import numpy as np

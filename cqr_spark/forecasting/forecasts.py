@@ -34,7 +34,7 @@ class Forecasts:
     pooled: np.ndarray
     usual: np.ndarray | None
     end: int
-    """A series whose last value is a step or more before this position has ended."""
+    """The position that a series must have reached, or it has ended."""
     outputs: Outputs | None = None
     explain: Explain | None = None
     shown: list[str] | None = None
@@ -77,8 +77,7 @@ class Forecasts:
             yield {name: out[name] for name in [*self.fields, "row"]}
 
     def _ask(self, series: Series) -> tuple[Pairs, dict[str, Any]]:
-        pairs, y, every = coming(series), series.values, self.maker.reading.frequency.every
-        ended = len(y) and series.last_position <= self.end - every
+        pairs, y, ended = coming(series), series.values, series.has_ended(self.end)
         kinds = [not len(y), ended, len(y) < max(2 * series.season, 8), len(y) and y.min() == y.max(), True]
         more = {"time": series.next_times()[0], "kind": next(i for i, is_so in enumerate(kinds) if is_so)}
         return pairs, more if self.shown is None else more | self._rivals(series, pairs)

@@ -135,8 +135,10 @@ class Series:
             return
         self._check()
         seen = start + np.flatnonzero(~np.isnan(batch.y[start : self._own]))
-        at = batch.positions[seen]
-        first, last = (at[0], at[-1]) if len(at) else (batch.positions[start : self._given].min() - every,) * 2
+        seen = seen if reading.end is None else seen[batch.positions[seen] <= reading.end]
+        at, before = batch.positions[seen], batch.positions[start : self._given].min() - every
+        before = before if reading.end is None else reading.end - (reading.end - before) % every
+        first, last = (at[0], at[-1]) if len(at) else (before, before)
         self._last_row, self._seen = seen[-1] if len(seen) else start, seen
         self._refuse_strays(at, seen)
         self._lay_out(first, last)
@@ -147,8 +149,8 @@ class Series:
             self.actual = np.bincount(steps[is_open], batch.y[seen[is_open]], len(counts)) / counts
 
         self.origin = self.step_at(last)
-        if reading.end is not None and (not len(at) or self.step_at(reading.end) - self.origin < reading.horizon):
-            self.origin = min(self.step_at(reading.end), len(counts) - 1 - self._ahead) if len(at) else self.origin
+        if reading.end is not None and self.step_at(reading.end) - self.origin < reading.horizon:
+            self.origin = self.step_at(reading.end)
         self.origin -= reading.hidden
         if reading.hidden and self._given < end and self.origin >= 0:
             cutoffs = batch.cutoffs[self._given : end]
@@ -173,6 +175,10 @@ class Series:
         if self.batch.reading.hidden:
             return int(self.positions[np.flatnonzero(~np.isnan(self.y))[-1]])
         return int(self.batch.positions[self._last_row])
+
+    def has_ended(self, end: int) -> bool:
+        """Whether it has been open since its last value, up to a position."""
+        return len(self.values) > 0 and self.step_at(end) > self.step_at(self.last_position)
 
     def rows_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the batch's row for each position, or -1. A row of `future` comes before one of the history."""

@@ -163,7 +163,7 @@ def clearest_shift(z: np.ndarray) -> tuple[int, float, float]:
 
 @kernel()
 def rebased(y: np.ndarray, effect: np.ndarray, multiplies: bool, shift: tuple[int, float, float]) -> np.ndarray:
-    """Move the values before a shift to the level after it, so that the jump does not pass for noise, trend or season."""
+    """Move the values before a shift to the level after it, lest the jump pass for noise, trend or season."""
     out, (at, before, after) = np.empty(len(y)), shift
     for t in range(len(y)):
         if t >= at:

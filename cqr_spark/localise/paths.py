@@ -90,7 +90,7 @@ def weighted_quantiles(
         mass, rows = _weighted(weights, j, masses, pool[j]), _weighted(weights, j, sizes, pool[j])
         needed[j] = ratio[0] * (mass + (unit if mass == rows else unit * mass / rows)) + ratio[1] * before
     # The binary searches advance together, so that the processor can overlap their waits for memory.
-    for _ in range(int(np.log2(max(left.max(), 1))) + 1 if len(pool) else 0):
+    for _ in range(int(np.log2(max(int(left.max()), 1))) + 1 if len(pool) else 0):
         for j in range(len(pool)):
             half = left[j] >> 1
             low[j] += half * (_weighted(weights, j, running, low[j] + half) * ratio[1] < needed[j])

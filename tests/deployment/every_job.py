@@ -106,7 +106,7 @@ if __name__ == "__main__":
         f"monitor {uses}/drift",
         f"recalibrate {uses}/recalibrated",
         f"forecast --input {data}/sales.parquet --series-col id --time-col ds --target y --horizon 3 "
-        f"--output {out}/forecasts {quick}",
+        f"--output {out}/forecasts --holidays US --quantiles 0.9",
         f"fit --input {data}/cells.h5ad --target CD8a --model file://{out}/cell_model {quick}",
         f"predict --model file://{out}/cell_model --input {data}/cells.h5ad --output {out}/cells",
     ]:

@@ -76,6 +76,8 @@ def test_gaps_and_ragged_ends_do_not_dent_a_total(regions):
     fitted = quick(horizon=7, totals="region").fit(rows)
     clean, found = (fitted.predict(own, mean=True) for own in (rows, ragged))
     assert found["ds"].equals(clean["ds"])
+    launched = fitted.predict(pd.concat([rows, ahead.assign(id=99)])).query("id == 99")
+    assert launched["ds"].tolist() == clean["ds"][:7].tolist() and set(launched["status"]) == {"new"}
     assert found.query("level != 'series'")["mean"].tolist() == pytest.approx(
         clean.query("level != 'series'")["mean"].tolist(), rel=0.04
     )
@@ -92,7 +94,7 @@ def test_holidays_are_foreseen_and_a_day_of_closure_is_skipped():
         np.where(out["off"], 30, 100), rel=0.12
     )
     assert fitted.predict(history[~history["off"]])["ds"][:11].tolist() == later[~later["off"]]["ds"][:11].tolist()
-    with pytest.raises(CQRError, match="country's code .* 'Atlantis'"):
+    with pytest.raises(CQRError, match=r"country's code .* 'Atlantis'"):
         quick(horizon=1, holidays="Atlantis")
 
 
@@ -102,7 +104,7 @@ def test_groups_get_their_own_thresholds_and_can_be_changed_later(regions):
     again = fitted.recalibrate(regions, calibrate_by=[], adaptive=True)
     assert not again.thresholds["group"].str.contains(" | ", regex=False).any()
     assert again.predict(regions)["prediction"].equals(fitted.predict(regions)["prediction"])
-    with pytest.raises(CQRError, match="calibrate_by names 'kind'. Add it to static"):
+    with pytest.raises(CQRError, match=r"calibrate_by names 'kind'. Add it to static"):
         quick(horizon=2, calibrate_by="kind")
 
 

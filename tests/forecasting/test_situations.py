@@ -1,6 +1,5 @@
 """Ordinary histories on which a forecaster is easily wrong."""
 
-import time
 
 import numpy as np
 import pandas as pd
@@ -96,6 +95,8 @@ def test_series_that_run_ahead_do_not_end_the_others():
     last = np.select([rows["id"] < 3, rows["id"] == 19], [90, 60], 84)
     out = forecast(rows[rows.groupby("id").cumcount() < last], 2)
     assert out["status"][::2].tolist() == ["ok"] * 19 + ["ended"]
+    until_sunday = rows[(rows["ds"] <= "2023-03-26") & ((rows["id"] > 4) | (rows["ds"].dt.day_of_week < 5))]
+    assert set(forecast(until_sunday, 2)["status"]) == {"ok"}
 
 
 @pytest.mark.parametrize(

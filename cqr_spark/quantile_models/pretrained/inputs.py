@@ -100,7 +100,7 @@ class BoosterInputs:
         if any(code % 1 or not -1 <= code < len(categories) for code in codes) or (is_range and codes[0] < 0):
             return False
         present = pd.Series(values).dropna()
-        return present.empty or (_known(categories).codes(Text(present, True)) >= 0).mean() > 0.8
+        return present.empty or float((_known(categories).codes(Text(present, True)) >= 0).mean()) > 0.8
 
 
 def _known(values: list) -> Categories:
