@@ -9,8 +9,9 @@ import pandas as pd
 
 from cqr_spark.engines.protocol import Table
 from cqr_spark.forecasting.frequency import DAY
+from cqr_spark.forecasting.reading import Reading
 from cqr_spark.forecasting.recipe import Prepared
-from cqr_spark.forecasting.series import Reading
+from cqr_spark.forecasting.series import series_in
 
 _CHARTS = 6
 
@@ -22,7 +23,7 @@ class _LastSteps:
     fields: ClassVar[dict[str, str]] = {"series": "long", "position": "long", "y": "double"}
 
     def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
-        for one in self.reading.series(rows, starts):
+        for one in series_in(self.reading, rows, starts):
             steps = np.arange(len(one.y))[-self.count :]
             yield {"series": one.id + 0 * steps, "position": one.positions[steps], "y": one.y[steps], "row": 0 * steps}
 

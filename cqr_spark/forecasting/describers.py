@@ -11,7 +11,8 @@ from cqr_spark.forecasting import features
 from cqr_spark.forecasting.effects import Effects, learn_effects
 from cqr_spark.forecasting.origins import Pairs
 from cqr_spark.forecasting.public_holidays import COUNTS
-from cqr_spark.forecasting.series import Batch, Reading, Series
+from cqr_spark.forecasting.reading import Batch, Reading
+from cqr_spark.forecasting.series import Series, series_in
 from cqr_spark.schema.categories import Categories
 from cqr_spark.schema.columns import Column, Text
 
@@ -72,7 +73,7 @@ class Smoothed:
         drivers = [Driver.of(c, sample[f"c{i}"], reading.typed[i]) for c, i in zip(known, places) if c.kind != "array"]
         own = cls(drivers, reading.holidays is not None)
         starts = np.flatnonzero(np.r_[True, np.diff(sample["series"]) != 0])
-        each = [one for one in reading.series(sample, starts) if len(one.values)] if drivers or own.holidays else []
+        each = [one for one in series_in(reading, sample, starts) if len(one.values)] if drivers or own.holidays else []
         if not each:
             return own
         rows = ((one.y, own._drivers(one), one.cycles[0]) for one in each)

@@ -13,7 +13,7 @@ from cqr_spark.engines.pandas.columns import zone_of
 from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.engines.protocol import Table, Value
 from cqr_spark.errors import CQRError
-from cqr_spark.forecasting.series import FORECASTS, FUTURE, HISTORY, as_whole
+from cqr_spark.forecasting.reading import FORECASTS, FUTURE, HISTORY, as_whole
 from cqr_spark.forecasting.settings import CUTOFF, ForecastSettings
 from cqr_spark.schema.columns import Column
 from cqr_spark.scoring.tasks import GroupTask

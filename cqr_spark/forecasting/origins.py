@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cqr_spark.forecasting import features
-from cqr_spark.forecasting.series import Reading, Series
+from cqr_spark.forecasting.reading import Reading
+from cqr_spark.forecasting.series import Series
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.forecasting.survey import Survey, stratum_of
 

@@ -12,8 +12,8 @@ from cqr_spark.forecasting.describers import Describer
 from cqr_spark.forecasting.frequency import Frequency
 from cqr_spark.forecasting.history import History
 from cqr_spark.forecasting.public_holidays import Holidays
+from cqr_spark.forecasting.reading import Reading
 from cqr_spark.forecasting.rows import Covariate, RowMaker, Stretches
-from cqr_spark.forecasting.series import Reading
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.forecasting.survey import Survey, take_survey
 from cqr_spark.forecasting.totals import with_totals

@@ -12,7 +12,8 @@ from cqr_spark.engines import in_memory
 from cqr_spark.forecasting.describers import Describer, means_between
 from cqr_spark.forecasting.history import History
 from cqr_spark.forecasting.origins import Draw, Latest, Pairs
-from cqr_spark.forecasting.series import Batch, Reading, Series
+from cqr_spark.forecasting.reading import Batch, Reading
+from cqr_spark.forecasting.series import Series, series_in
 from cqr_spark.schema.columns import Column, Inputs, Text, take
 
 LABEL, OWN_FORECAST = "change", "own forecast"
@@ -73,7 +74,7 @@ class RowMaker:
     ) -> Iterator[Rows]:
         """`ask` chooses a series' forecasts, and may give further `numbers` for them."""
         parts, described, count = [], [], 0
-        for series in self.reading.series(rows, starts):
+        for series in series_in(self.reading, rows, starts):
             pairs, more = ask(series)
             if not len(pairs.origin):
                 continue

@@ -11,7 +11,8 @@ import pandas as pd
 from cqr_spark.engines.protocol import How
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.history import History
-from cqr_spark.forecasting.series import Reading, Series
+from cqr_spark.forecasting.reading import Reading
+from cqr_spark.forecasting.series import Series, series_in
 
 _LEADING = 0.1
 
@@ -55,7 +56,7 @@ class _Describe:
 
     def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
         found = []
-        for one in self.reading.series(rows, starts):
+        for one in series_in(self.reading, rows, starts):
             y, given = one.values, np.bincount(one.given[1] > one.origin, minlength=2) if "cutoff" in rows else (0, 0)
             counts = one.last_position, one.origin + 1, len(y), int((y % 1).any()), int(one.has_future), *given
             extremes = (y.min(), y.max()) if len(y) and not one.level else (np.nan, np.nan)

@@ -9,7 +9,8 @@ import pandas as pd
 
 from cqr_spark.engines.protocol import How, Table
 from cqr_spark.forecasting.history import History
-from cqr_spark.forecasting.series import HISTORY, Reading, Series
+from cqr_spark.forecasting.reading import HISTORY, Reading
+from cqr_spark.forecasting.series import Series, series_in
 from cqr_spark.schema.columns import Column
 
 
@@ -27,7 +28,7 @@ class _Parts:
 
     def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
         times = {name: np.append(rows[name].to_numpy(float), np.nan) for name in ("wall", "instant")}
-        parts = [self._of(one, times) for one in self.reading.series(rows, starts) if len(one.values)]
+        parts = [self._of(one, times) for one in series_in(self.reading, rows, starts) if len(one.values)]
         if parts:
             yield {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

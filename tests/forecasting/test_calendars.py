@@ -1,4 +1,3 @@
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +5,8 @@ from pandas import offsets
 
 from cqr_spark import CQRError
 from cqr_spark.forecasting.frequency import choose_frequency, find_season
-from cqr_spark.forecasting.series import Reading
+from cqr_spark.forecasting.reading import Reading
+from cqr_spark.forecasting.series import series_in
 
 
 def every(step, count=80, start="2016-01-01"):
@@ -30,8 +30,8 @@ def following(times, horizon, frequency=None):
     instant = micros(times.tz_convert(None)) if zone else wall
     found = choose_frequency(frequency, pd.DataFrame({"series": 0, "wall": wall, "instant": instant}), True)
     rows = pd.DataFrame({"wall": wall / 1e6, "instant": instant / 1e6}).assign(series=0, source=0, level=0, y=1.0)
-    (series,) = Reading(found, found.usual_season, horizon, zone, [], []).series(
-        rows.assign(has_keys=True), np.array([0])
+    (series,) = series_in(
+        Reading(found, found.usual_season, horizon, zone, [], []), rows.assign(has_keys=True), np.array([0])
     )
     return found, series.next_times()[0]
 

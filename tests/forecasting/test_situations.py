@@ -1,6 +1,5 @@
 """Ordinary histories on which a forecaster is easily wrong."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
