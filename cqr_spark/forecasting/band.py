@@ -13,6 +13,8 @@ from cqr_spark.runtime.blobs import unpack
 from cqr_spark.schema.columns import Inputs
 
 _MOST_CATEGORIES, _MOST_INPUTS, _CLIP = 30, 200, 4.0
+_LOUDER = 4.0
+"""Covariates start with no weight. Larger values let them gain it within the few steps."""
 _RATE, _PULL, _BATCH = 7e-4, 1.0, 512
 
 
@@ -101,7 +103,11 @@ class NetworkBand(BandDefaults):
     def _inputs(self, x: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             numbers = np.nan_to_num((x[self.numeric] - self.standard[0, :, None]) / self.standard[1, :, None])
-        parts = [x[: len(FEATURES)], numbers.clip(-_CLIP, _CLIP), x[self.one_hot[:, 0]] == self.one_hot[:, 1:]]
+        parts = [
+            x[: len(FEATURES)],
+            _LOUDER * numbers.clip(-_CLIP, _CLIP),
+            x[self.one_hot[:, 0]] == self.one_hot[:, 1:],
+        ]
         return np.ascontiguousarray(np.concatenate(parts, dtype=np.float32).T)
 
     def moved_to_own(self, x: np.ndarray, y: np.ndarray) -> "NetworkBand":

@@ -24,7 +24,7 @@ DAY_RULES = [
 """Ways to name one day of every month, plainest first. A month's last day stands in for any that it lacks."""
 _WEEKS_IN_PERIODS = [[4, 4, 5] * 4, [4, 5, 4] * 4, [5, 4, 4] * 4, [4] * 13, [13] * 4]
 _YEARS = np.arange(1800, 2262) - 1970
-_NEAR = 4
+_NEAR, _DAY = 4, np.timedelta64(1, "D")
 
 
 def months_of(days: np.ndarray) -> np.ndarray:
@@ -36,7 +36,7 @@ def day_of(rule: str, months: np.ndarray) -> np.ndarray:
     first, after = ((months + i).astype("datetime64[M]").astype("datetime64[D]") for i in (0, 1))
     if rule.startswith("day"):
         day = rule.split()[1]
-        days, roll = np.minimum(first + (int(day) - 1), after - 1), _ROLLS[rule.removeprefix(f"day {day}")]
+        days, roll = np.minimum(first + (int(day) - 1) * _DAY, after - _DAY), _ROLLS[rule.removeprefix(f"day {day}")]
         return (np.busday_offset(days, 0, roll) if roll else days).astype(np.int64)  # type: ignore[call-overload]
     kind, _, place = rule.rpartition(" ")
     count, mask = int(place), kind if kind in _WEEKDAYS else "1111100"

@@ -14,8 +14,9 @@ from cqr_spark.errors import TooFewRows
 from cqr_spark.fitting.calibration import calibrate, recalibrate
 from cqr_spark.fitting.calibration_rows import check_rows
 from cqr_spark.forecasting.recipe import Recipe, groups_of
-from cqr_spark.forecasting.rows import HORIZON, LABEL, LEVEL, Rows, Stretches
+from cqr_spark.forecasting.rows import LABEL, Rows
 from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.stretches import HORIZON, LEVEL, Stretches
 from cqr_spark.model import CQRModel
 from cqr_spark.quantile_models.bands import Band, BandDefaults
 from cqr_spark.schema.columns import Column, Inputs, Text
@@ -23,23 +24,7 @@ from cqr_spark.scoring.scorer import Quantiles
 from cqr_spark.scoring.state import State, Taught
 from cqr_spark.settings import IntervalSettings, RecalibrationSettings, Settings
 
-_STRETCH_ROWS, _FEWEST_AT_REACH = 1_000, 10
 _USUAL_BREAKS = 0.015
-
-
-def plan_stretches(rows: Rows, s: ForecastSettings) -> Stretches:
-    """Join horizons until each stretch has enough rows. Far ones count less, since their errors overlap."""
-    by = pd.DataFrame({one.name: rows.inputs[one.as_read].values for one in groups_of(s, s.calibrate_by)})
-    levels, ends = ["series", *s.totals, "total"] if s.totals else [], []
-    for level in range(len(levels) or 1):
-        counts = np.bincount(rows["horizon"][rows["late"] & (rows["level"] == level)], minlength=2)[1:]
-        reach = max(int(np.sum(counts[::-1].cumsum() >= min(_FEWEST_AT_REACH, int(counts.max())))), 1)
-        wanted, own, gathered = _STRETCH_ROWS * (1 if level else max(len(by.drop_duplicates()), 1)), list[int](), 0.0
-        for horizon, count in enumerate(counts[:reach], 1):
-            if (gathered := gathered + count / math.sqrt(horizon)) >= wanted:
-                own, gathered = [*own, horizon], 0.0
-        ends.append([*own[:-1], reach])
-    return Stretches(ends, levels)
 
 
 def judged_band(rows: Rows, quantiles: Quantiles, recipe: Recipe) -> np.ndarray:
@@ -81,7 +66,7 @@ def _calibration_table(
     band = judged_band(rows, quantiles, recipe)
     kept = rows["late"] & ~_rare_breaks(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
     rows, judged = rows.where(kept), _Judged(quantiles.bands[0], len(s.alphas))
-    inputs = {**rows.inputs, **recipe.stretches.groups(rows["horizon"], rows["level"])}
+    inputs = {**rows.inputs, **recipe.stretches.groups(rows)}
     inputs |= {Column(LABEL, "number"): rows[LABEL]} | dict(zip(judged.reads, band[kept].reshape(len(rows), -1).T))
     columns: dict[str, Any] = {}
     for column, values in inputs.items():
@@ -103,7 +88,7 @@ def _rare_breaks(rows: Rows, band: np.ndarray, stretches: Stretches) -> np.ndarr
     """
     lo, hi, y = band[:, [0, 2]].min(axis=1), band[:, [0, 2]].max(axis=1), rows[LABEL]
     score, marked = np.maximum(lo - y, y - hi) / np.maximum(hi - lo, 0.01), np.zeros(len(y), bool)
-    groups = pd.DataFrame({c.name: text.values for c, text in stretches.groups(rows["horizon"], rows["level"]).items()})
+    groups = pd.DataFrame({c.name: text.values for c, text in stretches.groups(rows).items()})
     for own in groups.groupby(list(groups)).indices.values():
         late, early = own[rows["late"][own]], own[~rows["late"][own]]
         if len(late) and len(early) >= len(late) / 4:

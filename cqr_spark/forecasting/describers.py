@@ -70,7 +70,9 @@ class Smoothed:
     @classmethod
     def learn(cls, known: list[Column], reading: Reading, sample: pd.DataFrame) -> "Smoothed":
         places = [reading.columns.index(column) for column in known]
-        drivers = [Driver.of(c, sample[f"c{i}"], reading.typed[i]) for c, i in zip(known, places) if c.kind != "array"]
+        drivers = [
+            Driver.of(c, sample[f"column_{i}"], reading.typed[i]) for c, i in zip(known, places) if c.kind != "array"
+        ]
         own = cls(drivers, reading.holidays is not None)
         starts = np.flatnonzero(np.r_[True, np.diff(sample["series"]) != 0])
         each = [one for one in series_in(reading, sample, starts) if len(one.values)] if drivers or own.holidays else []
@@ -82,8 +84,13 @@ class Smoothed:
 
     @cached_property
     def names(self) -> list[str]:
-        changes = [f"{one.column.name} (change)" for one in self.drivers if not one.categories]
-        return [*features.FEATURES, *(["effect", *changes, *COUNTS * self.holidays] if self.effects else [])]
+        return [*features.FEATURES, *self.changes]
+
+    @cached_property
+    def changes(self) -> list[str]:
+        """The features that say how far covariates and holidays are from the series' usual."""
+        own = [f"{one.column.name} (change)" for one in self.drivers if not one.categories]
+        return ["effect", *own, *COUNTS * self.holidays] if self.effects else []
 
     def describe(self, series: Series, pairs: Pairs, first: np.ndarray) -> np.ndarray:
         asked = np.column_stack([pairs.origin, first, pairs.steps])

@@ -10,16 +10,16 @@ from cqr_spark.checks.signatures import takes
 from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.backtest import Backtest, run_backtest, shown_covariates
-from cqr_spark.forecasting.calibration import calibrated, plan_stretches
+from cqr_spark.forecasting.calibration import calibrated
 from cqr_spark.forecasting.describers import Smoothed
 from cqr_spark.forecasting.fitted import FittedForecaster, draw_rows, past_forecasts
 from cqr_spark.forecasting.frequency import choose_frequency, find_season
 from cqr_spark.forecasting.history import History, open_history, whole_times
 from cqr_spark.forecasting.own_units import Limits, pooled_quantiles
 from cqr_spark.forecasting.public_holidays import Holidays, open_calendar
-from cqr_spark.forecasting.recipe import Prepared, Recipe, columns_of, features_of, reading_of
-from cqr_spark.forecasting.rows import Stretches
+from cqr_spark.forecasting.recipe import Prepared, Recipe, columns_of, features_of, groups_of, reading_of
 from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.stretches import Stretches
 from cqr_spark.forecasting.training import train
 from cqr_spark.runtime.stages import shown_in_notebooks
 from cqr_spark.settings import RecalibrationSettings
@@ -132,6 +132,8 @@ class Forecaster:
         features = [one.as_read for one in recipe.covariates]
         quantiles, judges = train(rows, features, s, int(survey.strata["values"].sum()), recipe.time_zone)
         usual = np.quantile(rows["mean"][rows["level"] == 0], np.linspace(0, 1, 1_001), method="nearest")
-        recipe = replace(recipe, describer=describer, stretches=plan_stretches(rows, s), judges=judges, usual=usual)
+        by = [one.as_read for one in groups_of(s, s.calibrate_by)]
+        stretches = Stretches.plan(rows, ["series", *s.totals, "total"] if s.totals else [], by, describer.changes)
+        recipe = replace(recipe, describer=describer, stretches=stretches, judges=judges, usual=usual)
         model, pooled = calibrated(rows, quantiles, recipe, s), pooled_quantiles(usual, quantiles.rule)
         return FittedForecaster(s.model_dump(), recipe, Limits.of(s, survey), pooled, model)

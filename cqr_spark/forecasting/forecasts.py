@@ -11,8 +11,9 @@ import pandas as pd
 from cqr_spark.forecasting.describers import means_between
 from cqr_spark.forecasting.origins import Pairs, coming
 from cqr_spark.forecasting.own_units import Limits, OwnUnits
-from cqr_spark.forecasting.rows import RowMaker, Rows, Stretches, seasonal_errors
+from cqr_spark.forecasting.rows import RowMaker, Rows, seasonal_errors
 from cqr_spark.forecasting.series import Series
+from cqr_spark.forecasting.stretches import Stretches
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column, Inputs, Text
 from cqr_spark.scoring.outputs import Outputs, rows_of
@@ -63,7 +64,7 @@ class Forecasts:
 
     def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
         for made in self.maker.make(rows, starts, self._ask):
-            inputs = {**made.inputs, **self.stretches.groups(made["horizon"], made["level"])}
+            inputs = {**made.inputs, **self.stretches.groups(made)}
             units, scored = OwnUnits(made, self.limits), self.scorer.score(inputs, len(made))
             out = made.numbers | self._intervals(made, scored, units) | {"status": self._status(made)}
             if self.outputs:

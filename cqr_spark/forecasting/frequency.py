@@ -199,6 +199,6 @@ def find_season(sample: pd.DataFrame, every: int) -> int:
                 np.correlate(z, z, "full")[len(z) - 1 :][:lags] / (z @ z) * len(z) / (len(z) - np.arange(lags))
             )
             correlations.append(found)
-    typical = pd.DataFrame(correlations, columns=range(most)).median().fillna(0).to_numpy()
+    typical = pd.DataFrame(correlations, columns=range(most), dtype=float).median().fillna(0).to_numpy()
     peaks = [lag for lag in range(2, most - 1) if typical[lag] > max(typical[lag - 1], typical[lag + 1], 0.3)]
     return next((lag for lag in peaks if typical[lag] > 0.8 * typical[peaks].max()), 1)

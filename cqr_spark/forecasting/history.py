@@ -32,7 +32,7 @@ def open_history(data: Any, s: ForecastSettings, time_zone: str | None = None) -
 
 @dataclass(frozen=True)
 class History:
-    """`rows` has `series`, `source`, `level`, `wall`, `instant` and `y`; and `key_0`, `c0`, `forecast_0` and so on.
+    """`rows` has `series`, `source`, `level`, `wall`, `instant` and `y`; and numbered keys, columns and forecasts.
 
     `level` is 0 for the user's own series, and counts the kinds of total. `has_keys` says that no key is missing.
     """
@@ -43,7 +43,7 @@ class History:
     keys: dict[str, str]
     """The table's own name for each column that the output repeats: the series' keys, and then those of totals."""
     columns: list[Column]
-    """What `c0`, `c1` and so on hold."""
+    """What `column_0`, `column_1` and so on hold."""
     forecast_names: list[str]
 
     @classmethod
@@ -126,7 +126,7 @@ class History:
         )
         for i, column in enumerate(self.columns if source != FORECASTS else []):
             if source == HISTORY or column.name in header or fold(column.name) in map(fold, s.known):
-                values[f"c{i}"] = table.read(column, roles.get(fold(column.name), "column"))
+                values[f"column_{i}"] = table.read(column, roles.get(fold(column.name), "column"))
         for i, (key, name) in enumerate(self.keys.items()):
             if i < len(s.series_col) or name in header:
                 value = table.original(header.find(name, "series_col"))
@@ -134,11 +134,13 @@ class History:
         values["wall"] = table.read(own.header.time_column(s.time_col), "time_col")
         instants = table.instants(header.find(s.time_col))
         rows = table.only(values | {"instant": values["wall"] if instants is None else instants})
-        texts = [rows.ops.filled(rows.read(Column(key, "text")), "\0") for key in list(self.keys)[: len(s.series_col)]]
+        texts = [
+            rows.ops.filled(rows.read(Column(key, "text")), "\x1f") for key in list(self.keys)[: len(s.series_col)]
+        ]
         ops, has_keys = rows.ops, rows.ops.constant(True)
         for key in list(self.keys)[len(s.series_col) :]:
             has_keys &= (
-                ops.filled(rows.read(Column(key, "text")), "\0") != "\0" if key in values else ops.constant(False)
+                ops.filled(rows.read(Column(key, "text")), "\x1f") != "\x1f" if key in values else ops.constant(False)
             )
         own_values = {"series": ops.digest(ops.constant(0.0), *texts), "has_keys": has_keys}
         own_values |= {"level": ops.constant(0), "source": ops.constant(source)}

@@ -13,7 +13,8 @@ from cqr_spark.fitting.drift import COLUMNS, LEAST_EFFECT
 from cqr_spark.forecasting.calibration import judged_band
 from cqr_spark.forecasting.origins import Latest
 from cqr_spark.forecasting.recipe import Prepared, Recipe
-from cqr_spark.forecasting.rows import HORIZON, LABEL, labelled_rows
+from cqr_spark.forecasting.rows import LABEL, labelled_rows
+from cqr_spark.forecasting.stretches import HORIZON
 from cqr_spark.scoring.scorer import Scorer
 
 _ROWS, _TIMES, _FEWEST_TIMES, _DRAWS = 100_000, 60, 6, 4_000
@@ -28,7 +29,7 @@ def coverage_tests(prepared: Prepared, scorer: Scorer, recipe: Recipe, target: s
     rows = labelled_rows(prepared.history, prepared.maker, choose)
     if not rows["late"].any():
         return pd.DataFrame(columns=COLUMNS)
-    inputs = {**rows.inputs, **recipe.stretches.groups(rows["horizon"], rows["level"])}
+    inputs = {**rows.inputs, **recipe.stretches.groups(rows)}
     group, y = scorer.groups.numbers(inputs, len(rows)), rows[LABEL]
     band = rule.tidy(judged_band(rows, scorer.quantiles, recipe)[:, None])
     lower, upper = (own[:, 0] for own in scorer.intervals(band, group))

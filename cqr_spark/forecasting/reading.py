@@ -57,7 +57,7 @@ class Batch:
         """Return one of the `columns`, and after its last row a missing value, which row -1 therefore has."""
         if place not in self._columns:
             is_number = self.reading.columns[place].kind in ("number", "time")
-            missing, values = np.nan if is_number else None, self.rows[f"c{place}"]
+            missing, values = np.nan if is_number else None, self.rows[f"column_{place}"]
             values = np.append(values.to_numpy(float if is_number else object, na_value=missing), missing)  # type: ignore[arg-type]
             self._columns[place] = values, ~pd.isna(values)
         return self._columns[place][0]

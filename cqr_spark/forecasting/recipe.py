@@ -13,8 +13,9 @@ from cqr_spark.forecasting.frequency import Frequency
 from cqr_spark.forecasting.history import History
 from cqr_spark.forecasting.public_holidays import Holidays
 from cqr_spark.forecasting.reading import Reading
-from cqr_spark.forecasting.rows import Covariate, RowMaker, Stretches
+from cqr_spark.forecasting.rows import Covariate, RowMaker
 from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.stretches import Stretches
 from cqr_spark.forecasting.survey import Survey, take_survey
 from cqr_spark.forecasting.totals import with_totals
 from cqr_spark.forecasting.training import Judges

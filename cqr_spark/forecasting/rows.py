@@ -1,7 +1,7 @@
 """The rows that the model learns from or scores: one for each series, origin and horizon."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -18,8 +18,6 @@ from cqr_spark.schema.columns import Column, Inputs, Text, take
 
 LABEL, OWN_FORECAST = "change", "own forecast"
 """The value and the user's own forecast, both measured from the anchor in units of the scale."""
-HORIZON, LEVEL = Column("stretch", "text"), Column("total of", "text")
-"""What rows are always calibrated by; and where there are totals, what a row is a total of."""
 _ROWS_PER_BATCH, _MOSTLY = 20_000, 0.75
 
 
@@ -153,29 +151,6 @@ def _given(series: Series, pairs: Pairs, first: np.ndarray, values: np.ndarray) 
     step = np.repeat(pairs.origin + first - starts, lengths) + np.arange(lengths.sum())
     found = np.searchsorted(keys, step * width + origin, "right") - 1
     return np.add.reduceat(np.where(keys[found] // width == step, own[found], np.nan), starts) / lengths
-
-
-@dataclass(frozen=True)
-class Stretches:
-    """Neighbouring horizons that are calibrated together, because each alone has too few rows."""
-
-    ends: list[list[int]]
-    """For single series, and then for each kind of total: the last horizon of each stretch."""
-    levels: list[str] = field(default_factory=list)
-    """The name of each of those, if there are totals."""
-
-    def reach(self, level: np.ndarray) -> np.ndarray:
-        """Return the farthest horizon that was calibrated."""
-        return np.array([ends[-1] for ends in self.ends])[level]
-
-    def groups(self, horizon: np.ndarray, level: np.ndarray) -> dict[Column, Text]:
-        """A horizon beyond the last stretch joins it."""
-        names = np.empty(len(horizon), object)
-        for own, ends in enumerate(self.ends):
-            spelt = [f"{before + 1}" + f"-{end}" * (end > before + 1) for before, end in zip([0, *ends], ends)]
-            names[level == own] = np.array(spelt, object)[np.searchsorted(ends[:-1], horizon[level == own])]
-        found = {HORIZON: names} | ({LEVEL: np.array(self.levels, object)[level]} if self.levels else {})
-        return {column: Text(pd.Series(values, dtype=object), False) for column, values in found.items()}
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def stratum_of(series: Series, columns: list[int]) -> str:
     """Name the series that are alike in their level, and in these static columns."""
     rows = series.batch
     values = (rows.column(i)[series.first_row(rows.present(i))] for i in columns)
-    return "\0".join([str(series.level), *(value if isinstance(value, str) else "" for value in values)])
+    return "\x1f".join([str(series.level), *(value if isinstance(value, str) else "" for value in values)])
 
 
 @dataclass(frozen=True)

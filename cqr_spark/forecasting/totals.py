@@ -61,10 +61,12 @@ def with_totals(history: History, reading: Reading) -> History:
     for level, by in enumerate([*([key] for key in keys), []], 1):
         own = added(cells, by, ("sum", cells["counted"]))
         own = own.where(own.ops.finite(own["wall"]))
-        ops, name = own.ops, [own.ops.filled(own.read(Column(key, "text")), "\0") for key in by]
+        ops, name = own.ops, [own.ops.filled(own.read(Column(key, "text")), "\x1f") for key in by]
         columns = {"series": ops.digest(ops.constant(float(level)), *name), "y": ops.when(own["counted"] > 0, own["y"])}
         columns |= {"level": ops.constant(level), "source": ops.constant(HISTORY), "has_keys": ops.constant(True)}
-        columns |= {f"c{i}": own[f"sum_{i}"] / ops.when(own[f"weight_{i}"] > 0, own[f"weight_{i}"]) for i in known}
+        columns |= {
+            f"column_{i}": own[f"sum_{i}"] / ops.when(own[f"weight_{i}"] > 0, own[f"weight_{i}"]) for i in known
+        }
         rows = rows.stacked(own.only(columns | {name: own.original(name) for name in ["wall", "instant", *by]}))
     return replace(history, rows=rows)
 

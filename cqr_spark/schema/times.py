@@ -101,7 +101,7 @@ def dates_in_digits(values: np.ndarray) -> np.ndarray:
     year, rest = np.divmod(np.where(known, values, 19_700_101).astype(np.int64), 10_000)
     month, day = np.divmod(rest, 100)
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
-    days = months.astype("datetime64[D]") + (day - 1)
+    days = months.astype("datetime64[D]") + (day - 1).astype("timedelta64[D]")
     known &= (month >= 1) & (month <= 12) & (days.astype("datetime64[M]") == months)
     return np.where(known, days.astype(np.int64) * 86_400.0, np.nan)
 

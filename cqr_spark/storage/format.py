@@ -79,7 +79,7 @@ PARTS = {
     "driver": ("forecasting.describers:Driver", "column categories logged"),
     "effects": ("forecasting.effects:Effects", "multiplies slopes variances"),
     "covariate": ("forecasting.rows:Covariate", "name column role"),
-    "stretches": ("forecasting.rows:Stretches", "ends levels"),
+    "stretches": ("forecasting.stretches:Stretches", "ends levels usual"),
     "judges": ("forecasting.training:Judges", "bands until by_series"),
     "network band": (
         "forecasting.band:NetworkBand",
