@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 
 import numpy as np
+from scipy import special
 
 from cqr_spark.forecasting.features import FEATURES
 from cqr_spark.forecasting.network import LEVELS, QuantileNetwork, pinball, read_off, train
@@ -15,6 +16,7 @@ from cqr_spark.schema.columns import Inputs
 _MOST_CATEGORIES, _MOST_INPUTS, _CLIP = 30, 200, 4.0
 _LOUDER = 4.0
 """Covariates start with no weight. Larger values let them gain it within the few steps."""
+_APART = 0.5
 _RATE, _PULL, _BATCH = 7e-4, 1.0, 512
 
 
@@ -49,6 +51,9 @@ class NetworkBand(BandDefaults):
     """How far the band is moved towards that forecast."""
     stretch: float = 1.0
     """How large errors then are, against what the features suggest."""
+    prior: QuantileNetwork | None = None
+    caution: float = 0.0
+    """The prior's share in each quantile. Tuning can go astray on an unusual row, and the prior has seen more kinds."""
 
     @classmethod
     def untuned(
@@ -82,7 +87,10 @@ class NetworkBand(BandDefaults):
         return np.stack([found[:, :-1:2], np.tile(centre[:, None], len(self.levels) // 2), found[:, 1:-1:2]], axis=-1)
 
     def quantiles(self, x: np.ndarray, levels: list[float]) -> np.ndarray:
-        found = self.stretch * read_off(self.network.curves(self._inputs(x)), levels)
+        curves = self.network.curves(inputs := self._inputs(x))
+        if self.prior:
+            curves = _blended(curves, self.prior.curves(inputs[:, : len(FEATURES)]), self.caution)
+        found = self.stretch * read_off(curves, levels)
         if self.own_row is not None:
             found += self.pull * x[self.own_row, :, None]
         return np.maximum(found, floor_of(x)[:, None])
@@ -110,6 +118,17 @@ class NetworkBand(BandDefaults):
         ]
         return np.ascontiguousarray(np.concatenate(parts, dtype=np.float32).T)
 
+    def caution_on(self, x: np.ndarray, y: np.ndarray) -> float:
+        """Return the `caution` that would suit these later rows, less a little for a network that learns from them."""
+        x, y = (values[..., :: len(y) // 20_000 + 1] for values in (x, y))
+        own, other = self.network.curves(self._inputs(x)), prior().curves(x[: len(FEATURES)].T)
+        shares, unit, floor = np.linspace(0, 0.7, 8), other[:, -3] - other[:, 2] + 1, floor_of(x)
+        losses = [np.mean(pinball(own + share * (other - own), y, floor) / unit) for share in shares]
+        return 0.7 * float(shares[np.argmin(losses)])
+
+    def cautious(self, caution: float) -> "NetworkBand":
+        return replace(self, prior=prior(), caution=caution) if caution else self
+
     def moved_to_own(self, x: np.ndarray, y: np.ndarray) -> "NetworkBand":
         """Choose the `pull` and the `stretch` that suit these rows best."""
         x, y = (values[..., :: len(y) // 10_000 + 1] for values in (x, y))
@@ -122,6 +141,12 @@ class NetworkBand(BandDefaults):
         stretches = np.geomspace(0.02, 2, 15)
         pull = min(np.linspace(0, 1, 11), key=lambda pull: min(loss(pull, one) for one in stretches[::2]))
         return replace(self, pull=float(pull), stretch=float(min(stretches, key=lambda one: loss(pull, one))))
+
+
+def _blended(own: np.ndarray, other: np.ndarray, share: float) -> np.ndarray:
+    """Where two curves disagree about the median, their blend is also wider."""
+    apart = np.abs(own - other)[:, [len(LEVELS) // 2]]
+    return own + share * (other - own + _APART * apart * special.ndtri(LEVELS))
 
 
 def averaged(bands: list[NetworkBand]) -> NetworkBand:

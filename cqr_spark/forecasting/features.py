@@ -304,6 +304,7 @@ def _describe_all(
             steps, end = max(steps, asked[end, 2]), end + 1
         each = np.zeros((steps, ahead.shape[1]))
         past = y[max(origin + 1 - reach, 0) : origin + 1]
+        past = past[smoothing.launch(past, max(season, 8)) :]
         _describe(past, season, long_season, at[start].view(_ORIGIN)[0], each.reshape(-1).view(_STEP))
         for row in range(start, end):
             for j in range(at.shape[1]):

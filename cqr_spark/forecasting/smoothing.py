@@ -128,6 +128,26 @@ def without(y: np.ndarray, effect: np.ndarray, multiplies: bool) -> np.ndarray:
 
 
 @kernel()
+def launch(y: np.ndarray, quiet: int) -> int:
+    """Return the step at which a series began in earnest, after `quiet` steps or more of next to nothing; or 0."""
+    total, count = 0.0, 0
+    for t in range(len(y) - 1, -1, -1):
+        if count == 3:
+            break
+        if not np.isnan(y[t]):
+            total, count = total + abs(y[t]), count + 1
+    start, sold = 0, 0
+    while start < len(y) and not abs(y[start]) > 0.01 * total:
+        start += 1
+    for t in range(start, len(y)):
+        sold += y[t] != 0
+    slight = 0
+    for t in range(start):
+        slight += y[t] != 0
+    return start if start >= quiet and slight < start / 2 and sold >= max(0.8 * (len(y) - start), 3) else 0
+
+
+@kernel()
 def _flat(z: np.ndarray, start: int, end: int) -> tuple[float, float, int]:
     """The mean of some steps, how far they lie from it in all, and how many have a value."""
     total, off, count = 0.0, 0.0, 0

@@ -97,10 +97,12 @@ def train(
     judges = Judges([start] * 2, int(rows["position"].max()), len(np.unique(rows["series"])) >= _FEW_SERIES)
     earlier = [] if s.own_forecast else [tuned(early, 0)]
     if earlier and not judges.by_series:
-        judges, final = replace(judges, bands=list(earlier)), averaged([*earlier, tuned(early | ~early, 1)])
+        bands, final = earlier, averaged([*earlier, tuned(np.ones(len(rows), bool), 1)])
     else:
-        halves = [averaged([*earlier, tuned(judges.fold_of(rows) != i, i + 1)]) for i in range(2)]
-        judges, final = replace(judges, bands=list(halves)), averaged(halves)
+        bands = [averaged([*earlier, tuned(judges.fold_of(rows) != i, i + 1)]) for i in range(2)]
+        final = averaged(bands)
+    caution = earlier[0].caution_on(x[:, ~early], y[~early]) if earlier else 0.0
+    judges, final = replace(judges, bands=[one.cautious(caution) for one in bands]), final.cautious(caution)
     if own_row is not None:
         low, high = final.quantiles(x, [0.05, 0.95]).T
         rule = replace(

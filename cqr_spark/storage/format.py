@@ -83,7 +83,7 @@ PARTS = {
     "judges": ("forecasting.training:Judges", "bands until by_series"),
     "network band": (
         "forecasting.band:NetworkBand",
-        "network levels numeric standard one_hot own_row pull stretch",
+        "network levels numeric standard one_hot own_row pull stretch prior caution",
     ),
     "quantile network": ("forecasting.network:QuantileNetwork", "weights biases"),
     "forecast limits": ("forecasting.own_units:Limits", "floor ceiling integer"),
