@@ -9,7 +9,7 @@ from scipy import stats
 from benchmarks.timing import show
 from cqr_spark.forecasting import Forecaster
 
-REGIONS, EACH, STEPS, HORIZON, PANELS, FUTURES = 8, 25, 156, 8, 6, 2_000
+REGIONS, EACH, STEPS, HORIZON, PANELS, FUTURES = 8, 15, 156, 8, 10, 1_000
 SERIES = REGIONS * EACH
 
 
@@ -46,7 +46,7 @@ def judged(bounds, futures):
 
 
 def one_panel(kind, seed):
-    history, futures = simulate(kind, np.random.default_rng(seed))
+    history, futures = simulate(kind, np.random.default_rng([seed, *kind.encode()]))
     ids = np.repeat(np.arange(SERIES), STEPS)
     times = np.tile(pd.date_range("2024-01-01", periods=STEPS), SERIES)
     rows = pd.DataFrame({"id": ids, "region": ids // EACH, "ds": times, "y": history.ravel()})

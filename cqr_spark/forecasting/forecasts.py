@@ -160,7 +160,7 @@ class Forecasts:
                 values = units.rounded(units.restored(values))
             elif field in ("reducible", "irreducible", "understated"):
                 values = values * units.scale
-            out[name] = np.where(new, np.nan if values.dtype.kind == "f" else None, values) if new.any() else values  # type: ignore[arg-type]
+            out[name] = np.where(new, None if values.dtype.kind == "b" else np.nan, values) if new.any() else values  # type: ignore[arg-type]
         return out
 
     def _status(self, rows: Rows) -> np.ndarray:
