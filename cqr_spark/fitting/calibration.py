@@ -50,12 +50,14 @@ def calibrate(
     alphas: Any = None,
     kept: Quantiles | None = None,
     earlier: np.ndarray | Guesses | None = None,
+    shapes: bool = True,
 ) -> State:
     """Find the thresholds, at ``alphas[target, level]`` if those differ from the rule's, and what to doubt.
 
-    `kept` takes the place of `quantiles` once they have been judged. `earlier` is as for `learn_doubt`.
+    `kept` takes the place of `quantiles` once they have been judged. `earlier` is as for `learn_doubt`. Without
+    `shapes`, no predictive distribution is learnt.
     """
-    scorer, localisations, distributions = _thresholds(rows, quantiles, s, alphas)
+    scorer, localisations, distributions = _thresholds(rows, quantiles, s, alphas, shapes)
     scorer, kept = replace(scorer, gives_caveats=taught.guarded), kept or quantiles
     bins, background = None, None
     if sample := rows.sample:
@@ -67,8 +69,8 @@ def calibrate(
 
 
 def _thresholds(
-    rows: CalibrationRows, quantiles: Quantiles, s: Settings, alphas: Any
-) -> tuple[Scorer, list[Localisation], list[Distribution]]:
+    rows: CalibrationRows, quantiles: Quantiles, s: Settings, alphas: Any, shapes: bool
+) -> tuple[Scorer, list[Localisation], list[Distribution] | None]:
     census, rule = rows.census, quantiles.rule
     log.info(f"Calibrating on {census.labelled:,} rows")
     alphas = np.tile(rule.alphas, (len(quantiles.targets), 1)) if alphas is None else alphas
@@ -79,7 +81,8 @@ def _thresholds(
         # A table small enough to be kept whole in the model can as well be counted on the driver.
         if census.counts.sum(axis=0).max() <= EXACT_ROWS:
             bands = Sampled(here := in_memory(bands.table, DRAW), here, 1.0)
-        return scorer, gather_counts(bands, scorer, clusters, s), learn_distributions(bands, scorer, census.labelled)
+        counts = gather_counts(bands, scorer, clusters, s)
+        return scorer, counts, learn_distributions(bands, scorer, census.labelled) if shapes else None
 
 
 def recalibrate(
@@ -100,7 +103,8 @@ def recalibrate(
         least = np.ceil(1e6 * len(quantiles.rule.sides) / (counted + 1)) / 1e6
         alphas = np.clip(adaptive.round(6), least, 0.99)
     guesses = state.scorer.doubt.guesses if state.scorer.doubt else None
-    new = calibrate(rows, quantiles, state.taught, s, alphas, earlier=guesses)
+    shapes = state.taught.guarded or state.distributions is not None
+    new = calibrate(rows, quantiles, state.taught, s, alphas, earlier=guesses, shapes=shapes)
     return replace(new if match is None else expecting(new, match, s.seed), adaptive_alphas=adaptive), rows.summary
 
 

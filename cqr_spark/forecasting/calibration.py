@@ -36,7 +36,7 @@ def judged_band(rows: Rows, quantiles: Quantiles, recipe: Recipe) -> np.ndarray:
 def calibrated(rows: Rows, quantiles: Quantiles, recipe: Recipe, s: ForecastSettings) -> CQRModel:
     table, judged, settings = _calibration_table(rows, quantiles, recipe, s)
     checked = check_rows(table, judged, settings, "table", False)
-    state = calibrate(checked, judged, Taught(False), settings, kept=quantiles)
+    state = calibrate(checked, judged, Taught(False), settings, kept=quantiles, shapes=False)
     trained = len(rows) if recipe.judges else int(np.sum(~rows["late"]))
     return CQRModel(settings.model_dump(), {"training_rows": trained} | checked.summary, state)
 

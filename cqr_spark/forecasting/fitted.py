@@ -25,6 +25,7 @@ from cqr_spark.quantile_models.choice import Trained
 from cqr_spark.results import Drift
 from cqr_spark.runtime.stages import shown_in_notebooks
 from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.outputs import Outputs
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings
 
 
@@ -94,9 +95,7 @@ class FittedForecaster(BuiltOnTable):
         asked = OutputSettings(**outputs)
         if named := [one for one in asked.above if isinstance(one, str)]:
             raise CQRError(f"For a forecaster, above takes numbers, and got {named[0]!r}.")
-        return self._forecast(
-            history, future, forecasts, prefix, outputs=self.state.outputs_task(**dict(asked)).outputs
-        )
+        return self._forecast(history, future, forecasts, prefix, outputs=Outputs([], **dict(asked)))
 
     def transform(self, data: Any, *, prefix: str = "", **settings: Any) -> Any:
         """Do as `predict`, under the name that every model has."""

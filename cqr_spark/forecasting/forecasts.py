@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cqr_spark.forecasting.curves import Curves
 from cqr_spark.forecasting.describers import means_between
 from cqr_spark.forecasting.origins import Pairs, coming
 from cqr_spark.forecasting.own_units import Limits, OwnUnits
@@ -16,7 +17,7 @@ from cqr_spark.forecasting.series import Series
 from cqr_spark.forecasting.stretches import Stretches
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column, Inputs, Text
-from cqr_spark.scoring.outputs import Outputs, rows_of
+from cqr_spark.scoring.outputs import Outputs
 from cqr_spark.scoring.scorer import Scored, Scorer
 from cqr_spark.scoring.tasks import Explain, interval_fields
 
@@ -67,7 +68,7 @@ class Forecasts:
             inputs = {**made.inputs, **self.stretches.groups(made)}
             units, scored = OwnUnits(made, self.limits), self.scorer.score(inputs, len(made))
             out = made.numbers | self._intervals(made, scored, units) | {"status": self._status(made)}
-            if self.outputs:
+            if self.outputs and self.outputs.names:
                 out |= zip(self.outputs.names, self._outputs(self.outputs, made, scored, units))
             if self.explain:
                 out |= self._explained(self.explain, made, inputs, units)
@@ -128,9 +129,8 @@ class Forecasts:
         return out | {"prediction": prediction}
 
     def _outputs(self, outputs: Outputs, rows: Rows, scored: Scored, units: OwnUnits) -> list[np.ndarray]:
-        own, new = rows_of(outputs.distributions, self.scorer.quantiles.rule, scored, 0), ~rows["started"]
-        assert self.usual is not None
-        usual = self.usual
+        own, new = Curves.of(self.scorer.quantiles, scored), ~rows["started"]
+        usual = np.sort(self.pooled[np.isfinite(self.pooled)]) if self.usual is None else self.usual
 
         def quantiles(levels: Any) -> np.ndarray:
             pooled = units.clipped(np.quantile(usual, levels)[:, None] * units.summed)

@@ -57,7 +57,7 @@ class State:
     adaptive_alphas: np.ndarray | None = None
     """[target, level]: where the adaptive level stands, before it is clipped to what the rows can support."""
     distributions: list[Distribution] | None = None
-    """One for each target. A model of format 1 has none until it is recalibrated."""
+    """One for each target. A model of format 1 has none until it is recalibrated, and a forecaster needs none."""
     background: Background | None = None
 
     @property

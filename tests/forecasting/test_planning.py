@@ -29,6 +29,17 @@ def test_quantiles_means_and_chances_follow_counts_of_every_size():
     assert np.abs(out["prob_above_2"] - stats.poisson.sf(2, rate)).mean() < 0.03
 
 
+def test_series_that_come_back_to_life_do_not_inflate_the_means_and_tails_of_the_others():
+    y = np.random.default_rng(6).normal(1_000, 30, (60, 120))
+    y[:15] *= np.arange(120) // np.arange(20, 35)[:, None] % 2
+    history = panel(y, range(120))
+    out = quick(horizon=6, season=1).fit(history).predict(history, quantiles=[0.05, 0.95, 0.995], mean=True)
+    assert out["p5"].tolist() == pytest.approx(out["lower"].tolist())
+    assert out["p95"].tolist() == pytest.approx(out["upper"].tolist())
+    steady = out[out["id"] >= 15]
+    assert steady["mean"].mean() == pytest.approx(1_000, rel=0.01) and steady["p99_5"].mean() < 1_000 + 5 * 30
+
+
 @pytest.mark.parametrize("walks", [False, True])
 def test_sums_cover_and_are_about_as_narrow_as_they_can_be(walks):
     rng, horizon = np.random.default_rng(1), np.arange(1, 7)
