@@ -39,11 +39,14 @@ def test_a_model_still_reads_its_csv_as_at_fit(spark, tmp_path):
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "out.csv")[expected.columns], expected)
 
 
-def test_a_forecaster_gives_its_recorded_output(spark):
+def test_a_forecaster_gives_its_recorded_output():
     kept = KEPT / "forecaster"
     fitted, history = FittedForecaster.load(kept / "model"), pd.read_parquet(kept / "input.parquet")
     assert_recorded(fitted.predict(history), kept / "predicted.parquet")
     assert_recorded(fitted.explain(history, alpha=0.1), kept / "explained.parquet")
+    for model in (fitted, fitted.recalibrate(history)):
+        out = model.predict(history, quantiles=0.95, mean=True).query("status != 'new'")
+        assert out["p95"].equals(out["upper_90"]) and out["mean"].between(out["lower_90"], out["upper_90"]).all()
 
 
 def test_a_cell_model_gives_its_recorded_output(spark):

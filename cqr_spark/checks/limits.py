@@ -11,6 +11,7 @@ LIMITS = {
     "attributed widths (targets × levels)": (50, "Choose one with `target` or `alpha`."),
     "thresholds (groups × targets × levels)": (5_000_000, "Use fewer groups, or fit several models."),
     "steps in a series": (50_000_000, "Look for a stray time, or set a coarser frequency."),
+    "columns of forecasts": (20, "Leave the other columns of numbers out of `forecasts`."),
     "windows": (10_000, "Choose a wider window."),
     "tests (windows × groups × targets × levels)": (5_000_000, "Choose a wider window, or a shorter table."),
     "megabytes of model": (1_000, "Fit fewer targets in each model, or smaller trees."),

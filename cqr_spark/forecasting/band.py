@@ -93,7 +93,9 @@ class NetworkBand(BandDefaults):
         found = self.stretch * read_off(curves, levels)
         if self.own_row is not None:
             found += self.pull * x[self.own_row, :, None]
-        return np.maximum(found, floor_of(x)[:, None])
+        # Nothing but zeros gives a series no scale of its own, so its unit is taken to be 1, and is not exceeded.
+        unit_less = (x[FEATURES.index("zero_share")] == 1) & (self.own_row is None)
+        return np.clip(found, floor_of(x)[:, None], np.where(unit_less, 1.0, np.inf)[:, None])
 
     @property
     def used(self) -> np.ndarray:

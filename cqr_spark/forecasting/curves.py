@@ -1,14 +1,23 @@
 """Each forecast's whole distribution: the band's curve of quantiles, bent to pass through the calibrated bounds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from cqr_spark.conformal.distributions import Ruler
-from cqr_spark.forecasting.band import NetworkBand
+from cqr_spark.forecasting.band import NetworkBand, floor_of
 from cqr_spark.forecasting.network import LEVELS
-from cqr_spark.scoring.scorer import Quantiles, Scored
+from cqr_spark.forecasting.rows import LABEL, Rows
+from cqr_spark.forecasting.stretches import Stretches
+from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.scorer import Quantiles, Scored, Scorer
+
+_EDGES = np.r_[0, 0.004, 0.01, np.arange(1, 50) / 50, 0.99, 0.996, 1]
+"""A mean is taken over the quantiles midway between these levels."""
+_ZERO_SHARES = [0.4, 0.65, 0.8, 0.88, 0.93, 0.965]
+_MOST_ROWS, _DOUBT = 40_000, 30
 
 
 @dataclass(frozen=True)
@@ -38,8 +47,34 @@ class Curves:
         """Return ``[level, row]``."""
         return _along(self.ruler.places, self.ruler.values, special.ndtri(levels))
 
+    def mean(self, restored: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return the mean of a function of the value, such as the value within its limits."""
+        return np.asarray(np.diff(_EDGES) @ restored(self.quantiles((_EDGES[1:] + _EDGES[:-1]) / 2)))
+
     def above(self, limit: np.ndarray) -> np.ndarray:
         return np.asarray(special.ndtr(-self.ruler.place_of(limit)))
+
+
+def slowness(rows: Rows) -> np.ndarray:
+    """Class each row by its series' share of zeros. Class 0 sells at most steps."""
+    return np.searchsorted(_ZERO_SHARES, np.asarray(rows.inputs[Column("zero_share", "number")]))
+
+
+def learn_mean_factors(rows: Rows, scorer: Scorer, stretches: Stretches) -> np.ndarray:
+    """Return, for each `slowness`, what the means of these rows had to be multiplied by to add up to their values.
+
+    A slow mover's mean lies in the last few quantiles, between which a curve is only a guess.
+    """
+    slow = (slowness(rows) > 0) & (rows["worth"] > 0) & (rows.inputs[Column("never_negative", "number")] > 0)
+    rows, classes = rows.where(slow & (np.cumsum(slow) % (slow.sum() // _MOST_ROWS + 1) == 0)), len(_ZERO_SHARES) + 1
+    if not len(rows):
+        return np.ones(classes)
+    scored = scorer.score({**rows.inputs, **stretches.groups(rows)}, len(rows))
+    zero = floor_of(scored.x)
+    means = Curves.of(scorer.quantiles, scored).mean(lambda values: np.maximum(values - zero, 0))
+    found, wanted = (np.bincount(slowness(rows), own * rows["worth"], classes) for own in (means, rows[LABEL] - zero))
+    sales = np.bincount(slowness(rows), rows["mean"] > 0, classes)
+    return 1 + (np.clip(wanted / np.maximum(found, 1e-12), 0.3, 3) - 1) * sales / (sales + _DOUBT)
 
 
 def _along(places: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:

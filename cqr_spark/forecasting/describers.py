@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cqr_spark.forecasting import features
-from cqr_spark.forecasting.effects import Effects, learn_effects
+from cqr_spark.forecasting.effects import Effects, as_factor, learn_effects
 from cqr_spark.forecasting.origins import Pairs
 from cqr_spark.forecasting.public_holidays import COUNTS
 from cqr_spark.forecasting.reading import Batch, Reading
@@ -16,7 +16,7 @@ from cqr_spark.forecasting.series import Series, series_in
 from cqr_spark.schema.categories import Categories
 from cqr_spark.schema.columns import Column, Text
 
-_MOST_CATEGORIES, _FAINT = 12, 0.15
+_MOST_CATEGORIES, _FAINT, _OFTEN = 12, 0.15, 0.05
 
 
 class Describer(Protocol):
@@ -42,11 +42,17 @@ class Driver:
     """For text, the values that have an effect, against all others."""
     logged: bool
     """A price, say, is compared by ratio, so that cheap and dear series can share a slope."""
+    often_null: bool = False
+    """Whether being null has an effect of its own, as it does after a join to a calendar of promotions."""
+
+    @property
+    def width(self) -> int:
+        return len(self.categories.values) if self.categories else 1 + self.often_null
 
     @classmethod
     def of(cls, column: Column, values: pd.Series, typed: bool) -> "Driver":
         if column.kind != "text":
-            return cls(column, None, bool(values.min() > 0))
+            return cls(column, None, bool(values.min() > 0), bool(values.isna().mean() > _OFTEN))
         common = values.value_counts(dropna=False).sort_index().sort_values(ascending=False, kind="stable").index
         kept = [None if pd.isna(value) else value for value in common[1 : _MOST_CATEGORIES + 1]]
         return cls(column, Categories(kept, typed), False)
@@ -56,7 +62,8 @@ class Driver:
         if self.categories:
             codes = self.categories.codes(Text(pd.Series(values, dtype=object), batch.reading.typed[place]))
             return (codes[:, None] == np.arange(len(self.categories.values))).astype(float)
-        return (np.log(np.where(values > 0, values, np.nan)) if self.logged else values)[:, None]
+        numbers = np.log(np.where(values > 0, values, np.nan)) if self.logged else values
+        return np.column_stack([numbers, np.isnan(values)])[:, : self.width]
 
 
 @dataclass(frozen=True)
@@ -69,9 +76,9 @@ class Smoothed:
 
     @classmethod
     def learn(cls, known: list[Column], reading: Reading, sample: pd.DataFrame) -> "Smoothed":
-        places = [reading.columns.index(column) for column in known]
+        places, past = [reading.columns.index(column) for column in known], sample[sample["y"].notna()]
         drivers = [
-            Driver.of(c, sample[f"column_{i}"], reading.typed[i]) for c, i in zip(known, places) if c.kind != "array"
+            Driver.of(c, past[f"column_{i}"], reading.typed[i]) for c, i in zip(known, places) if c.kind != "array"
         ]
         own = cls(drivers, reading.holidays is not None)
         starts = np.flatnonzero(np.r_[True, np.diff(sample["series"]) != 0])
@@ -89,7 +96,8 @@ class Smoothed:
     @cached_property
     def changes(self) -> list[str]:
         """The features that say how far covariates and holidays are from the series' usual."""
-        own = [f"{one.column.name} (change)" for one in self.drivers if not one.categories]
+        numbers = (one for one in self.drivers if not one.categories)
+        own = [f"{one.column.name} ({what})" for one in numbers for what in ("change", "null")[: one.width]]
         return ["effect", *own, *COUNTS * self.holidays] if self.effects else []
 
     def describe(self, series: Series, pairs: Pairs, first: np.ndarray) -> np.ndarray:
@@ -97,7 +105,8 @@ class Smoothed:
         if self.effects is None:
             return features.describe(series.y, _from_a_value(series.y, asked), *series.cycles)
         x, origins, found = self._drivers(series), np.unique(pairs.origin), []
-        slopes = self.effects.slopes_at(series.y, x, origins, series.cycles[0])
+        effects = self.effects.for_totals() if series.level else self.effects
+        slopes = effects.slopes_at(series.y, x, origins, series.cycles[0])
         for origin, slope, own in zip(origins, slopes, np.split(asked, np.searchsorted(pairs.origin, origins[1:]))):
             start = max(origin + 1 - features.memory(*series.cycles), 0)
             start = min(start, _from_a_value(series.y, own[:1])[0, 0])
@@ -107,7 +116,7 @@ class Smoothed:
             changes = np.where(np.isnan(near) | ~known.any(axis=0), 0, near - usual)
             effect, own[:, 0] = changes @ slope, origin - start
             if self.effects.multiplies:
-                factor, shift = np.exp(np.clip(effect, -6, 3)), np.zeros(len(effect))
+                factor, shift = as_factor(effect), np.zeros(len(effect))
                 # A step that a covariate all but empties, such as a day of closure, says nothing of the level.
                 plain = np.where(factor[: len(past)] > _FAINT, past / factor[: len(past)], np.nan)
                 plain = past if np.isnan(plain).all() else plain
@@ -130,8 +139,8 @@ class Smoothed:
     @cached_property
     def _shown(self) -> list[int]:
         """The columns of `_drivers` that are also features."""
-        starts = np.cumsum([0, *(len(one.categories.values) if one.categories else 1 for one in self.drivers)])
-        own = [int(at) for at, one in zip(starts, self.drivers) if not one.categories]
+        starts = np.cumsum([0, *(one.width for one in self.drivers)])
+        own = [int(at) + i for at, one in zip(starts, self.drivers) if not one.categories for i in range(one.width)]
         return [*own, *range(starts[-1], starts[-1] + len(COUNTS) * self.holidays)]
 
     def _drivers(self, series: Series) -> np.ndarray:

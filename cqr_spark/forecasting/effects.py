@@ -5,13 +5,13 @@ that all share, and moves to its own as far as its history up to the origin warr
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cqr_spark.runtime.jit import kernel
 
-_LEVEL_GAIN, _SEASON_GAIN = 0.25, 0.1
+_LEVEL_GAIN, _SEASON_GAIN, _LIFT = 0.25, 0.1, 0.05
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Effects:
     slopes: np.ndarray
     variances: np.ndarray
     """How much the series differ in each slope. With 0, all have the same."""
+
+    def for_totals(self) -> "Effects":
+        """A total may answer unlike any of its parts, as when some of them close for a holiday."""
+        return replace(self, variances=np.where(self.variances > 0, np.maximum(self.variances, 0.1), 0))
 
     def slopes_at(self, y: np.ndarray, x: np.ndarray, origins: np.ndarray, season: int) -> np.ndarray:
         """Return ``[origin, covariate]``, in own units if effects are added. `x` is ``[step, covariate]``."""
@@ -63,14 +67,19 @@ def learn_effects(series: Iterable[tuple[np.ndarray, np.ndarray, int]], multipli
     whole = np.tensordot(weights, each, 1)
     inverse = np.linalg.inv(whole + np.diag(1e-3 * np.diag(whole) + 1e-9))
     slopes, errors = inverse @ (weights @ together), np.diag(inverse)
-    slopes *= np.maximum(1 - 2 * errors / np.maximum(slopes**2, 1e-300), 0)  # A slope that may be chance fades.
+    slopes *= np.maximum(1 - 2 * errors / np.maximum(slopes**2, 1e-100), 0)  # A slope that may be chance fades.
 
     # DerSimonian and Laird's estimate of how much the series truly differ.
     scores, informative = together - each @ slopes, diagonal > 0
     excess = np.sum(np.where(informative, np.minimum(scores**2 / np.maximum(diagonal, 1e-300), 400) - 1, 0), axis=0)
-    variances = np.maximum(excess, 0) / np.maximum(diagonal.sum(axis=0), 1e-300) + 0.01 * slopes**2
+    variances = np.maximum(excess, 0) / np.maximum(diagonal.sum(axis=0), 1e-300) + 0.01 * slopes**2 + 1e-12
     variances[len(variances) - shared :] = 0
     return Effects(multiplies, slopes, variances)
+
+
+def as_factor(effect: np.ndarray) -> np.ndarray:
+    """Undo `_logarithms`, for an effect that multiplies."""
+    return np.maximum((1 + _LIFT) * np.exp(np.minimum(effect, 3)) - _LIFT, 0.005)
 
 
 def _usual_change(y: np.ndarray) -> float:
@@ -87,9 +96,9 @@ def _surprises(
 
 
 def _logarithms(y: np.ndarray) -> np.ndarray:
-    """A twentieth of the mean so far is added, to give zero a logarithm."""
+    """A share `_LIFT` of the mean so far is added, to give zero a logarithm."""
     size = np.nancumsum(np.abs(y)) / np.maximum(np.cumsum(~np.isnan(y)), 1)
-    return np.log(np.where(size > 0, np.abs(y) + 0.05 * size, np.nan))
+    return np.log(np.where(size > 0, np.abs(y) + _LIFT * size, np.nan))
 
 
 @kernel()

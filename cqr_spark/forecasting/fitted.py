@@ -196,13 +196,24 @@ class FittedForecaster(BuiltOnTable):
         history, survey, recipe = prepared.history, prepared.survey, self.recipe
         maker, limits = replace(prepared.maker, describer=recipe.describer), self.limits.given(history.s, survey)
         task = Forecasts(
-            maker, self.state.scorer, recipe.stretches, limits, self.pooled, recipe.usual, survey.end, **how
+            maker,
+            self.state.scorer,
+            recipe.stretches,
+            limits,
+            self.pooled,
+            recipe.usual,
+            recipe.mean_factors,
+            survey.end,
+            **how,
         )
         rows = history.each_series(task, carried=list(history.keys))
         if history.totals and "mean" in task.results:
             others = [name for name in rows.header.kinds if name != "mean"]
             reads = ["level", "mean", "status", "scale", *history.totals]
-            rows = rows.each_group(AddUp(history.totals, limits.floor), ["position", "series"], reads, others)
+            # Series may name one month by different days, and an hour that the clocks repeat is two times.
+            moment = "time" if recipe.frequency.unit == "microsecond" else "position"
+            add_up = AddUp(history.totals, limits.floor, prepared.hiding(0).survey.running if maker.cumulative else 0)
+            rows = rows.each_group(add_up, [moment, "series"], reads, others)
         return rows, task
 
     @property

@@ -11,6 +11,7 @@ from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.backtest import Backtest, run_backtest, shown_covariates
 from cqr_spark.forecasting.calibration import calibrated
+from cqr_spark.forecasting.curves import learn_mean_factors
 from cqr_spark.forecasting.describers import Smoothed
 from cqr_spark.forecasting.fitted import FittedForecaster, draw_rows, past_forecasts
 from cqr_spark.forecasting.frequency import choose_frequency, find_season
@@ -136,4 +137,5 @@ class Forecaster:
         stretches = Stretches.plan(rows, ["series", *s.totals, "total"] if s.totals else [], by, describer.changes)
         recipe = replace(recipe, describer=describer, stretches=stretches, judges=judges, usual=usual)
         model, pooled = calibrated(rows, quantiles, recipe, s), pooled_quantiles(usual, quantiles.rule)
+        recipe = replace(recipe, mean_factors=learn_mean_factors(rows, model.state.scorer, stretches))
         return FittedForecaster(s.model_dump(), recipe, Limits.of(s, survey), pooled, model)

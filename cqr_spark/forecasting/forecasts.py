@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cqr_spark.forecasting.curves import Curves
-from cqr_spark.forecasting.describers import means_between
+from cqr_spark.forecasting.curves import Curves, slowness
 from cqr_spark.forecasting.origins import Pairs, coming
 from cqr_spark.forecasting.own_units import Limits, OwnUnits
 from cqr_spark.forecasting.rows import RowMaker, Rows, seasonal_errors
@@ -22,8 +21,6 @@ from cqr_spark.scoring.scorer import Scored, Scorer
 from cqr_spark.scoring.tasks import Explain, interval_fields
 
 STATUSES = ["new", "ended", "short", "constant", "missing_covariate", "missing_forecast", "uncalibrated", "ok"]
-_EDGES = np.r_[0, 0.004, 0.01, np.arange(1, 50) / 50, 0.99, 0.996, 1]
-"""A mean is taken over the quantiles midway between these levels."""
 _FOR_BACKTESTS = ["actual", "last_value", "seasonal_naive", "naive_error", "unit", "size"]
 
 
@@ -35,6 +32,7 @@ class Forecasts:
     limits: Limits
     pooled: np.ndarray
     usual: np.ndarray | None
+    mean_factors: np.ndarray | None
     end: int
     """The position that a series must have reached, or it has ended."""
     outputs: Outputs | None = None
@@ -91,16 +89,12 @@ class Forecasts:
         earlier = series.origin + 1 + steps % season - season * np.arange(1, 9)[:, None]
         lags = np.where(earlier >= 0, series.y.take(earlier, mode="clip"), np.nan)
         naive = np.nan_to_num(lags[np.isnan(lags).argmin(axis=0), steps], nan=last)
-        summed = pairs.horizon if self.maker.cumulative else np.ones(len(pairs.steps))
-        first, (unit, spread) = 1 + 0 * pairs.steps if self.maker.cumulative else pairs.steps, seasonal_errors(series)
-        ahead = series.actual[series.origin + 1 :]
-        found = {
-            name: summed * means_between(own, first - 1, pairs.steps - 1)
-            for name, own in (("actual", ahead), ("seasonal_naive", naive))
-        }
-        variance = means_between((steps // season + 1.0) ** (1 + self.maker.cumulative), first - 1, pairs.steps - 1)
-        found |= {"last_value": summed * last, "naive_error": np.nan_to_num(spread) * np.sqrt(summed * variance)}
-        return found | {"unit": unit * summed, "size": np.abs(series.values).mean() + 0 * summed}
+        (unit, spread), ahead, cumulative = seasonal_errors(series), pairs.steps - 1, self.maker.cumulative
+        found = {"actual": series.actual[series.origin + pairs.steps], "seasonal_naive": naive[ahead]}
+        found |= {"last_value": last + 0 * ahead, "unit": unit + 0 * ahead}
+        found["naive_error"] = np.nan_to_num(spread) ** 2 * (ahead // season + 1.0) ** (1 + cumulative)
+        found = {name: np.cumsum(own) if cumulative else own for name, own in found.items()}
+        return found | {"naive_error": np.sqrt(found["naive_error"]), "size": np.abs(series.values).mean() + 0 * ahead}
 
     def _intervals(self, rows: Rows, scored: Scored, units: OwnUnits) -> dict[str, np.ndarray]:
         rule, new, out = self.scorer.quantiles.rule, ~rows["started"], dict[str, np.ndarray]()
@@ -142,7 +136,10 @@ class Forecasts:
             chance = np.where(new, pooled, own.above(np.nan_to_num(units.scaled(limit))))
             found.append(np.where(limit < units.floor, 1.0, np.where(limit >= units.ceiling, 0.0, chance)))
         if outputs.mean:
-            found.append(np.diff(_EDGES) @ quantiles((_EDGES[1:] + _EDGES[:-1]) / 2))
+            means = own.mean(units.restored)
+            if self.mean_factors is not None:
+                means = units.clipped(means * np.where(units.floor == 0, self.mean_factors[slowness(rows)], 1))
+            found.append(np.where(new, units.clipped(usual.mean() * units.summed), means))
         return found
 
     def _explained(self, explain: Explain, rows: Rows, inputs: Inputs, units: OwnUnits) -> dict[str, Any]:

@@ -102,7 +102,7 @@ def choose_frequency(given: int | str | None, sample: pd.DataFrame, is_time: boo
     elif not is_time and _are_dates(sample["wall"]):
         raise CQRError(
             f"The times are numbers that look like dates, such as {sample['wall'].iloc[0]}, and would be counted past "
-            "each month's end. Turn them into dates; or, if they are plain numbers, set frequency to their step."
+            "the end of a month or year. Turn them into dates; or, if they are plain numbers, set frequency to a step."
         )
     else:
         found = _inferred(sample, is_time)
@@ -144,6 +144,10 @@ def _inferred(sample: pd.DataFrame, is_time: bool) -> Frequency:
         return uneven
     if found and _closed(found, sample):
         return found
+    if not len(_gaps(sample, wall)):
+        raise CQRError(
+            "No series has two different times to tell a step from. Give a longer history, or check series_col."
+        )
     zone = " If they are days of another time zone, set spark.sql.session.timeZone to it." * is_time
     raise CQRError(f"The times have no plain frequency. Put them on a regular grid, or set frequency.{zone}")
 
@@ -179,9 +183,11 @@ def _closed(frequency: Frequency, sample: pd.DataFrame) -> list[int]:
 
 
 def _are_dates(numbers: pd.Series) -> bool:
-    """As in 20240131 or 202401."""
-    days = numbers.where(numbers > 999_999, numbers * 100 + 1)
-    return bool((days.between(1800e4, 2200e4) & (days // 100 % 100).between(1, 12) & (days % 100).between(1, 31)).all())
+    """As in 20240131; or in 202401 and 202452, which count months or weeks."""
+    short = numbers <= 999_999
+    days = numbers.where(~short, numbers * 100 + 1)
+    in_year = (days // 100 % 100).between(1, np.where(short, 53, 12))
+    return bool((days.between(1800e4, 2200e4) & in_year & (days % 100).between(1, 31)).all())
 
 
 def find_season(sample: pd.DataFrame, every: int) -> int:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from cqr_spark.checks.limits import check_limit
 from cqr_spark.checks.validation import fold
 from cqr_spark.engines import open_beside, open_table
 from cqr_spark.engines.pandas.columns import zone_of
@@ -24,7 +25,11 @@ _SERIES, _ROWS, _ROWS_OF_EACH = 200, 1_000_000, 20_000
 def open_history(data: Any, s: ForecastSettings, time_zone: str | None = None) -> Table:
     """A pandas column can say whose clock it is on. A Spark column cannot, and is on the session's."""
     table = open_table(data, time_zone)
-    if time_zone is None and isinstance(table, PandasTable):
+    return _on_its_own_clock(table, s) if time_zone is None else table
+
+
+def _on_its_own_clock(table: Table, s: ForecastSettings) -> Table:
+    if isinstance(table, PandasTable):
         times = pd.Series(table.original(table.header.find(s.time_col, "time_col")))
         table.time_zone = zone_of(times) or table.time_zone
     return table
@@ -64,9 +69,9 @@ class History:
         history = cls(table, s, table, keys, columns, [])
         rows = history._narrow(table, HISTORY, y=table.ops.when(table.ops.finite(y), y))
         if future is not None:
-            rows = rows.stacked(history._narrow(open_beside(table, future), FUTURE))
+            rows = rows.stacked(history._narrow(history._beside(future), FUTURE))
         if forecasts is not None:
-            other = open_beside(table, forecasts)
+            other = history._beside(forecasts)
             history = replace(history, forecast_names=_forecast_names(other, s, compares))
             given = {f"forecast_{i}": other.read(Column(n, "number")) for i, n in enumerate(history.forecast_names)}
             given = {name: other.ops.when(other.ops.finite(value), value) for name, value in given.items()}
@@ -119,6 +124,11 @@ class History:
         found = latest.fetch([], **{name: latest[name] for name in names})[1]
         return found.sort_values(["series", "instant"], ignore_index=True)
 
+    def _beside(self, data: Any) -> Table:
+        """Open another table. Beside a history that has no time zone, its times are read on its own clock."""
+        other = open_beside(self.table, data)
+        return other if self.zone else _on_its_own_clock(other, self.s)
+
     def _narrow(self, table: Table, source: int, **values: Value) -> Table:
         s, header, own = self.s, table.header, self.table
         roles = dict.fromkeys(map(fold, s.static), "static covariate") | dict.fromkeys(
@@ -132,7 +142,7 @@ class History:
                 value = table.original(header.find(name, "series_col"))
                 values[key] = value if source == HISTORY else own.cast(value, name)
         values["wall"] = table.read(own.header.time_column(s.time_col), "time_col")
-        instants = table.instants(header.find(s.time_col))
+        instants = table.instants(header.find(s.time_col)) if self.zone else None
         rows = table.only(values | {"instant": values["wall"] if instants is None else instants})
         texts = [
             rows.ops.filled(rows.read(Column(key, "text")), "\x1f") for key in list(self.keys)[: len(s.series_col)]
@@ -164,7 +174,8 @@ def _forecast_names(table: Table, s: ForecastSettings, compares: bool) -> list[s
             names.append(name)
     if not names:
         raise CQRError("`forecasts` has no column of numbers besides the series, the time and the target. Add yours.")
-    return names[:6]
+    check_limit("columns of forecasts", len(names))
+    return names
 
 
 @dataclass(frozen=True)

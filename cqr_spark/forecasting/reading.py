@@ -34,7 +34,7 @@ class Reading:
     end: int | None = None
     """If given, every series that is still running is read up to this position, and forecast from it."""
     hidden: int = 0
-    """So many last steps are hidden, for a backtest."""
+    """So many last steps are hidden, for a backtest. They are whole horizons."""
 
 
 class Batch:
@@ -48,6 +48,7 @@ class Batch:
         self.positions, self.placed = frequency.positions(self.time)
         self.placed &= has_time
         self.level, self.has_keys = rows["level"].to_numpy(np.int64), rows["has_keys"].to_numpy(bool)
+        self.y = self._steady(self.y)
         self.forecast_count = sum(name.startswith("forecast_") for name in rows)
         self.drivers: np.ndarray | None = None
         self._columns: dict[int, tuple[np.ndarray, np.ndarray]] = {}
@@ -58,13 +59,21 @@ class Batch:
         if place not in self._columns:
             is_number = self.reading.columns[place].kind in ("number", "time")
             missing, values = np.nan if is_number else None, self.rows[f"column_{place}"]
-            values = np.append(values.to_numpy(float if is_number else object, na_value=missing), missing)  # type: ignore[arg-type]
+            values = values.to_numpy(float if is_number else object, na_value=missing)
+            values = np.append(self._steady(values) if is_number else values, np.array([missing]))
             self._columns[place] = values, ~pd.isna(values)
         return self._columns[place][0]
 
     def present(self, place: int) -> np.ndarray:
         self.column(place)
         return self._columns[place][1]
+
+    def _steady(self, values: np.ndarray) -> np.ndarray:
+        """Round the totals to 40 bits. The last ones depend on the order of adding, and training would amplify that."""
+        if not self.level.any():
+            return values
+        fractions, exponents = np.frexp(values)
+        return np.where(self.level > 0, np.ldexp(np.rint(fractions * 2.0**40), exponents - 40), values)
 
     def whole(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         return as_whole(self.rows[name].to_numpy(float), self.reading.frequency.unit != "number")
@@ -85,6 +94,10 @@ class Batch:
         return spelt(np.array([round(seconds * SECOND)], "datetime64[us]"))[0].removesuffix(" 00:00:00")
 
     def fault(self, row: int, what: str, way_out: str) -> CQRError:
+        if self.level[row]:
+            return CQRError(
+                f"A total would have {what}, because its series are on different grids. Give them the same times."
+            )
         keys = [self.rows[name].iloc[row : row + 1].tolist()[0] for name in self.rows if name.startswith("key_")]
         name = "Series " + ", ".join(map(repr, keys)) if keys else "The series"
         name += ["", " of `future`", " of `forecasts`"][self.source[row]]

@@ -138,7 +138,7 @@ class RowMaker:
 
 
 def _given(series: Series, pairs: Pairs, first: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Return the user's forecast for each pair: the latest that was made no later than its origin."""
+    """Return the user's forecast for each pair: the latest, and for a past one, that was made by its origin."""
     origins, steps, rows = series.given
     known = ~np.isnan(values[rows])
     width = len(series.positions)
@@ -147,7 +147,8 @@ def _given(series: Series, pairs: Pairs, first: np.ndarray, values: np.ndarray) 
     keys, own = np.r_[-1, keys[order]], np.r_[np.nan, values[rows[known]][order]]
     lengths = pairs.steps - first + 1
     starts = np.cumsum(lengths) - lengths
-    origin = np.repeat(pairs.origin, lengths)
+    is_past = (pairs.origin < series.origin) | bool(series.batch.reading.hidden)
+    origin = np.repeat(np.where(is_past, pairs.origin, width - 1), lengths)
     step = np.repeat(pairs.origin + first - starts, lengths) + np.arange(lengths.sum())
     found = np.searchsorted(keys, step * width + origin, "right") - 1
     return np.add.reduceat(np.where(keys[found] // width == step, own[found], np.nan), starts) / lengths

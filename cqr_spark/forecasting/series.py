@@ -61,11 +61,8 @@ class Series:
         self.origin = self.step_at(last)
         if reading.end is not None and self.step_at(reading.end) - self.origin < reading.horizon:
             self.origin = self.step_at(reading.end)
-        self.origin -= reading.hidden
-        if reading.hidden and self._given < end and self.origin >= 0:
-            cutoffs = batch.cutoffs[self._given : end]
-            earlier = cutoffs[cutoffs <= self.positions[self.origin]]
-            self.origin = self.step_at(earlier.max()) if len(earlier) else self.origin
+        for _ in range(reading.hidden // reading.horizon):
+            self.origin = self._cutoff_before(self.origin - reading.horizon)
         self.y = self.actual[: self.origin + 1]
         self.values = self.y[~np.isnan(self.y)]
         self.origin = self.origin if len(self.values) or not reading.hidden else -1
@@ -88,7 +85,9 @@ class Series:
 
     def has_ended(self, end: int) -> bool:
         """Whether it has been open since its last value, up to a position."""
-        return len(self.values) > 0 and self.step_at(end) > self.step_at(self.last_position)
+        return (
+            len(self.values) > 0 and not self.shut[self.step_at(self.last_position) + 1 : self.step_at(end) + 1].all()
+        )
 
     def rows_at(self, positions: np.ndarray) -> np.ndarray:
         """Return the batch's row for each position, or -1. A row of `future` comes before one of the history."""
@@ -127,18 +126,28 @@ class Series:
         if frequency.unit == "microsecond" and batch.positions[row] == positions[0]:
             instant = int(batch.instant[row])
         time_of_day = 0 if frequency.unit in ("number", "microsecond") else int(batch.time[row] % DAY)
-        key = (positions.tobytes(), rule, time_of_day, instant, self._shuts_on_holidays())
+        key = (positions.tobytes(), rule, time_of_day, instant, bool(self.shut.any()))
         if key not in batch.next_times:
             batch.next_times[key] = times_after(reading, positions, *key[1:])
         return batch.next_times[key]
 
-    def _shuts_on_holidays(self) -> bool:
-        reading = self.batch.reading
+    @cached_property
+    def shut(self) -> np.ndarray:
+        """Whether each step is a holiday, if the series has had several and never a value on one."""
+        reading, never = self.batch.reading, np.zeros(len(self.positions), bool)
         if not (reading.holidays and (reading.frequency.per_day or reading.frequency.unit == "business_day")):
-            return False
-        days = reading.frequency.days(self.positions[: self.origin + 1])
+            return never
+        days = reading.frequency.days(self.positions)
         on, missing = reading.holidays.on(days), np.isnan(self.y)
-        return bool(missing[on].all() and len(np.unique(days[on])) >= 3 and missing[~on].mean() < 0.2)
+        past = on[: len(missing)]
+        shuts = missing[past].all() and len(np.unique(days[: len(past)][past])) >= 3 and missing[~past].mean() < 0.2
+        return on if shuts else never
+
+    def _cutoff_before(self, step: int) -> int:
+        """Return the latest step, up to this one, at which the user made a forecast; or else this one."""
+        cutoffs = self.batch.cutoffs[self._given : self.end] if self._given < self.end and step >= 0 else np.empty(0)
+        earlier = cutoffs[cutoffs <= self.positions[max(step, 0)]]
+        return self.step_at(earlier.max()) if len(earlier) else step
 
     def _lay_out(self, first: int, last: int) -> None:
         """Set the `positions`, the `season`, and the `long_season`, in which only open steps count."""

@@ -1,10 +1,10 @@
 """The settings of `Forecaster`."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+from pydantic import Field, PositiveInt, SerializeAsAny, field_validator, model_validator
 
-from cqr_spark.checks.validation import Names, fold, refuse_target_in
+from cqr_spark.checks.validation import Names, as_list, fold, refuse_target_in
 from cqr_spark.quantile_models.choice import QuantileModel, Trained
 from cqr_spark.settings import IntervalSettings
 
@@ -39,7 +39,7 @@ class ForecastSettings(IntervalSettings):
     ceiling: float | None = Field(None, description="Greatest possible value.")
     integer: bool | None = Field(None, description="Round the bounds. By default, if the history is whole numbers.")  # type: ignore[assignment]
     calibration_origins: PositiveInt | None = Field(
-        None, description="How many last steps of each series calibrate. By default, two horizons or more."
+        None, description="How many last steps of each series calibrate. By default, three horizons or more."
     )
     training_rows: int = Field(
         200_000, ge=100, le=5_000_000, description="About how many (series, origin, horizon) rows train and calibrate."
@@ -55,6 +55,12 @@ class ForecastSettings(IntervalSettings):
     def own_forecast(self) -> list[str]:
         """The column of `forecasts` that `Around` names, if that is the quantile model."""
         return self.quantile_model.columns if self.quantile_model else []
+
+    @field_validator("holidays", mode="before")
+    @classmethod
+    def _norway(cls, places: Any) -> Any:
+        """YAML reads its code, NO, as false."""
+        return ["NO" if place is False else place for place in as_list(places)]
 
     @model_validator(mode="after")
     def _can_forecast(self) -> "ForecastSettings":

@@ -161,6 +161,16 @@ def _flat(z: np.ndarray, start: int, end: int) -> tuple[float, float, int]:
 
 
 @kernel()
+def _is_rare(z: np.ndarray, at: int, size: float) -> bool:
+    """Whether the level seldom wandered half as far within `_SIDE` steps, in the steps before this one."""
+    far, count = 0, 0
+    for t in range(max(at - _SHIFTS_WITHIN, _SIDE), at):
+        if not np.isnan(z[t] - z[t - _SIDE]):
+            far, count = far + (abs(z[t] - z[t - _SIDE]) > size / 2), count + 1
+    return far <= 0.2 * count + 2
+
+
+@kernel()
 def clearest_shift(z: np.ndarray) -> tuple[int, float, float]:
     """Find a recent step at which the level jumped and stayed. Return it, and the levels before and after; or 0."""
     n, changes, count = len(z), 0.0, 0
@@ -176,7 +186,8 @@ def clearest_shift(z: np.ndarray) -> tuple[int, float, float]:
             after, off_after, later = _flat(z, t, min(t + _SIDE, n))
             spread = max((off_before + off_after) / (earlier + later - 2), noise, 1e-9 * jump)
             clarity = abs(after - before) / spread / (3.5 + 12 / min(earlier, later))
-            if clarity > best and later >= 3 and earlier >= 4 and jump > 0.6 * abs(after - before):
+            is_sudden = later >= 3 and earlier >= 4 and jump > 0.6 * abs(after - before)
+            if clarity > best and is_sudden and _is_rare(z, t, abs(after - before)):
                 best, found = clarity, (t, before, after)
     return found
 
@@ -184,20 +195,21 @@ def clearest_shift(z: np.ndarray) -> tuple[int, float, float]:
 @kernel()
 def rebased(y: np.ndarray, effect: np.ndarray, multiplies: bool, shift: tuple[int, float, float]) -> np.ndarray:
     """Move the values before a shift to the level after it, lest the jump pass for noise, trend or season."""
-    out, (at, before, after) = np.empty(len(y)), shift
-    for t in range(len(y)):
-        if t >= at:
-            out[t] = y[t]
-        elif not multiplies:
-            out[t] = y[t] + after - before
-        elif before < 0.1 * after:  # A launch, of whose noise the earlier values say nothing.
+    out, (at, before, after) = y.copy(), shift
+    least, most = np.inf, 0.0
+    for t in range(at if multiplies else 0):
+        if effect[t] > -0.85 and not np.isnan(y[t]):
+            least, most = min(least, y[t] / (1 + effect[t])), max(most, y[t] / (1 + effect[t]))
+    for t in range(at):
+        if not multiplies:
+            out[t] += after - before
+        elif before < 0.1 * after and most < 0.5 * after:  # A launch, of whose noise the earlier values say nothing.
             out[t] = np.nan
+        elif after < 0.25 * before or (least < 0.4 * before and before > 0.1 * after) or before - after > 0.8 * least:
+            # Earlier values are so much smaller than the shift that adding it would drown them.
+            out[t] *= after / before
         else:
-            out[t] = (
-                y[t] * after / before
-                if after < 0.25 * before
-                else np.maximum(y[t] + (after - before) * (1 + effect[t]), 0)
-            )
+            out[t] = np.maximum(y[t] + (after - before) * (1 + effect[t]), 0)
     return out
 
 

@@ -31,6 +31,8 @@ class Survey:
     past_forecasts: int
     coming_forecasts: int
     """The rows of `forecasts` that are for a step up to their series' origin, and for one after it."""
+    running: int
+    """The series that are forecast from the `Reading.end`, if there is one."""
 
     @property
     def series(self) -> int:
@@ -50,15 +52,18 @@ class _Describe:
     strata: list[int]
     fields: ClassVar[dict[str, str]] = {
         "stratum": "string",
-        **dict.fromkeys(["level", "last", "steps", "values", "fractions", "future", "past", "coming"], "long"),
+        **dict.fromkeys(
+            ["level", "last", "steps", "values", "fractions", "future", "past", "coming", "running"], "long"
+        ),
         **dict.fromkeys(["least", "greatest"], "double"),
     }
 
     def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
-        found = []
+        found, end = [], self.reading.end
         for one in series_in(self.reading, rows, starts):
             y, given = one.values, np.bincount(one.given[1] > one.origin, minlength=2) if "cutoff" in rows else (0, 0)
             counts = one.last_position, one.origin + 1, len(y), int((y % 1).any()), int(one.has_future), *given
+            counts += (int(end is not None and not one.level and one.origin == one.step_at(end)),)
             extremes = (y.min(), y.max()) if len(y) and not one.level else (np.nan, np.nan)
             found.append((stratum_of(one, self.strata), one.level, *counts, *extremes))
         if found:
@@ -71,7 +76,9 @@ class _Describe:
 def take_survey(history: History, reading: Reading, strata: list[int]) -> Survey:
     each, s = history.each_series(_Describe(reading, strata), named=True), history.s
     totals: dict[str, tuple[How, Any]] = {"series": ("rows", None), "longest": ("max", each["steps"])}
-    totals |= {name: ("sum", each[name]) for name in ("steps", "values", "fractions", "future", "past", "coming")}
+    totals |= {
+        name: ("sum", each[name]) for name in ("steps", "values", "fractions", "future", "past", "coming", "running")
+    }
     totals |= {"least": ("min", each["least"]), "greatest": ("max", each["greatest"])}
     found = each.totals(totals, {"started": each["values"] > 0, **{k: each[k] for k in ("stratum", "level", "last")}})
     if found.empty and not reading.hidden:
@@ -92,6 +99,7 @@ def take_survey(history: History, reading: Reading, strata: list[int]) -> Survey
         bool(found["future"].any()),
         int(found["past"].sum()),
         int(found["coming"].sum()),
+        int(found["running"].sum()),
     )
 
 

@@ -33,16 +33,17 @@ class _Parts:
             yield {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _of(self, series: Series, times: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """A gap is filled from the values beside it, or the total would seem to dip."""
-        steps, seen = np.arange(len(series.positions)), np.flatnonzero(~np.isnan(series.y))
-        rows, y = series.rows_at(series.positions), np.interp(steps, seen, series.values)
-        found = {"position": series.positions, "y": np.where(steps <= series.origin, y, np.nan)}
+        steps, rows, y = np.arange(len(series.positions)), series.rows_at(series.positions), series.y.copy()
+        # A gap would make the total dip. It is filled from earlier values alone, so that no origin sees a later one.
+        for step in np.flatnonzero(np.isnan(y)):
+            y[step] = y[step - series.season if step >= series.season else step - 1]
+        found = {"position": series.positions, "y": np.r_[y, np.full(len(steps) - len(y), np.nan)]}
         found |= {name: own[rows] for name, own in times.items()}
         found["row"] = np.full(len(steps), series.first_row(series.batch.has_keys))
         for i in self.known:
             values, size = series.batch.column(i)[rows], np.abs(series.values).mean()
             found |= {f"sum_{i}": values * size, f"weight_{i}": 0 * values + size}
-        return {name: own[(steps <= series.origin) | (rows >= 0)] for name, own in found.items()}
+        return {name: own[((steps <= series.origin) | (rows >= 0)) & ~series.shut] for name, own in found.items()}
 
 
 def with_totals(history: History, reading: Reading) -> History:
@@ -80,11 +81,14 @@ class AddUp:
 
     keys: list[str]
     floor: float
+    parts: int
+    """A time with fewer series is left alone. A sum so far has no row on a day of closure, yet is part of its total."""
     fields: ClassVar[dict[str, str]] = {"mean": "double"}
 
     def __call__(self, rows: pd.DataFrame, starts: np.ndarray) -> Iterator[dict[str, Any]]:
         level, mean = rows["level"].to_numpy(np.int64), rows["mean"].to_numpy(float, copy=True)
         time, part = np.repeat(np.arange(len(starts)), np.diff([*starts, len(rows)])), level == 0
+        complete, given = (np.bincount(time, part) >= self.parts)[time], mean.copy()
         values = [*(pd.factorize(rows[key])[0] + 1 for key in self.keys), 0 * time]
         cells = [pd.factorize(time * (own.max() + 1) + own)[0] for own in values]
         # A series with no value yet is no part of its total's history, so it comes on top.
@@ -94,13 +98,9 @@ class AddUp:
             sums, rooms = (np.bincount(cell, values) for values in (np.where(running, mean, 0), room))
             wanted = sums.copy()
             wanted[cell[level == own]] = mean[level == own]
-            mean += (
-                room
-                * np.maximum(
-                    (wanted - sums) / 2 / np.where(rooms > 0, rooms, np.inf), -1 if np.isfinite(self.floor) else -np.inf
-                )[cell]
-            )
+            moves = (wanted - sums) / 2 / np.where(rooms > 0, rooms, np.inf)
+            mean += room * moves[cell]
         for own, cell in enumerate(cells, 1):
             sums, parts = np.bincount(cell, np.where(part, mean, 0)), np.bincount(cell, part)
             mean = np.where((level == own) & (parts[cell] > 0), sums[cell], mean)
-        yield {"mean": mean, "row": np.arange(len(rows))}
+        yield {"mean": np.where(complete, mean, given), "row": np.arange(len(rows))}

@@ -68,7 +68,7 @@ PARTS = {
     ),
     "forecast recipe": (
         "forecasting.recipe:Recipe",
-        "frequency time_zone season describer covariates stretches holidays judges usual",
+        "frequency time_zone season describer covariates stretches holidays judges usual mean_factors",
     ),
     "frequency": ("forecasting.frequency:Frequency", "unit every day_rule listed local closed"),
     "parts of a month": ("forecasting.calendars:PartsOfMonth", "rules"),
@@ -76,7 +76,7 @@ PARTS = {
     "holidays": ("forecasting.public_holidays:Holidays", "places names"),
     "smoothed features": ("forecasting.describers:Smoothed", "drivers holidays effects"),
     "lag features": ("forecasting.lag_features:Lags", ""),
-    "driver": ("forecasting.describers:Driver", "column categories logged"),
+    "driver": ("forecasting.describers:Driver", "column categories logged often_null"),
     "effects": ("forecasting.effects:Effects", "multiplies slopes variances"),
     "covariate": ("forecasting.rows:Covariate", "name column role"),
     "stretches": ("forecasting.stretches:Stretches", "ends levels usual"),

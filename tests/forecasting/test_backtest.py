@@ -82,3 +82,15 @@ def test_sums_and_totals_are_judged_against_the_true_ones():
     assert backtest.by_level.query("method == 'cqr'")["n"].tolist() == [60, 9, 3]
     with pytest.raises(CQRError, match="Ask for fewer windows"):
         quick(horizon=3).backtest(ROWS, windows=20)
+
+
+def test_hidden_values_reach_no_total_through_a_gap():
+    rows = ROWS[(ROWS["id"] > 0) | ~ROWS["ds"].between("2024-02-22", "2024-02-27")]
+    changed = rows.assign(y=rows["y"] * np.where(rows["ds"] > "2024-02-26", 50, 1))
+    one, other = (quick(horizon=3, totals="shop").backtest(own, windows=1).forecasts for own in (rows, changed))
+    pd.testing.assert_frame_equal(one.drop(columns="actual"), other.drop(columns="actual"))
+
+
+def test_each_window_starts_at_a_cutoff_of_its_own():
+    found = quick(horizon=1).backtest(ROWS, windows=2, forecasts=THEIRS).forecasts
+    assert found["ds"][:2].tolist() == list(CUTS + pd.Timedelta(days=1))

@@ -170,10 +170,9 @@ def test_both_engines_give_the_same_forecasts(spark):
 @pytest.mark.slow
 def test_both_engines_give_the_same_totals_explanations_and_backtest(spark):
     rows = sales(12, 50).assign(y=lambda f: f["y"] / 7)
-    rows["ds"] = (pd.Timestamp("2024-10-25") + pd.to_timedelta(rows.groupby("id").cumcount(), "h")).dt.tz_localize(
-        "UTC"
-    )
-    history, future = rows[rows["ds"] < "2024-10-26 23:00"], rows[rows["ds"] >= "2024-10-26 23:00"]
+    start = pd.Timestamp("2024-10-25 02:00", tz=spark.conf.get("spark.sql.session.timeZone"))
+    rows["ds"] = start + pd.to_timedelta(rows.groupby("id").cumcount(), "h")
+    history, future = rows[rows["ds"] < "2024-10-27 01:00"], rows[rows["ds"] >= "2024-10-27 01:00"]
     forecaster, frame = Forecaster(**SETTINGS, known="promo", totals="shop", season=7), as_spark(history)
     fitted, keys = forecaster.fit(history), ["level", "shop", "id", "ds"]
     assert_same(

@@ -94,6 +94,53 @@ def test_gaps_and_ragged_ends_do_not_dent_a_total(regions):
     )
 
 
+def test_sums_of_totals_stay_right_on_a_day_when_some_series_are_closed():
+    rows = panel(np.random.default_rng(7).normal(100, 5, (12, 200)), shop=np.arange(12)[:, None] // 6)
+    rows = rows[(rows["id"] > 2) | (rows["ds"].dt.day_of_week != 5)]
+    out = quick(horizon=5, totals="shop", cumulative=True).fit(rows).predict(rows, mean=True)
+    assert out["mean"].tolist() == pytest.approx(out["prediction"].tolist(), rel=0.02)
+    last = out[out["ds"] == out.query("level == 'total'")["ds"].max()].groupby("level")["mean"].sum()
+    assert last.tolist() == pytest.approx([last["series"]] * 3)
+
+
+def test_a_total_dips_when_some_of_its_series_close_for_a_holiday():
+    days = pd.date_range("2023-01-01", "2024-12-26")
+    rows = panel(np.random.default_rng(10).normal(100, 3, (8, len(days))), days, shop=np.arange(8)[:, None] // 4)
+    off = rows["ds"].dt.date.isin(list(holidays.country_holidays("DE", years=[2023, 2024])))
+    rows = rows[(rows["shop"] == 1) | ~off]
+    history = rows[rows["ds"] < "2024-12-23"]
+    fitted = quick(horizon=4, totals="shop", holidays="DE").fit(history)
+    means = fitted.predict(history, mean=True).query("level == 'total'")["mean"]
+    assert means.tolist() == pytest.approx([800, 800, 400, 400], rel=0.08)
+    assert set(fitted.predict(rows)["status"]) == {"ok"}
+
+
+def test_means_add_up_in_the_hour_that_the_clocks_repeat():
+    times = pd.date_range(end="2024-11-02 22:00", periods=300, freq=pd.offsets.Hour(), tz="America/Chicago")
+    rows = panel(np.random.default_rng(11).normal(100, 3, (4, 300)), times, shop="a")
+    out = quick(horizon=6, totals="shop").fit(rows).predict(rows, mean=True)
+    assert out["mean"].tolist() == pytest.approx(np.where(out["level"] == "series", 100, 400), rel=0.03)
+
+
+def test_the_means_of_slow_movers_add_up_to_their_sales():
+    rng = np.random.default_rng(8)
+    history = panel((rng.random((300, 100)) < 0.08) * (1 + rng.poisson(3, (300, 100))), range(100))
+    out = quick(horizon=4, season=1, training_rows=40_000).fit(history).predict(history, mean=True)
+    assert out["mean"].mean() == pytest.approx(0.08 * 4, rel=0.25)
+
+
+def test_covariates_as_a_join_leaves_them():
+    rng, shape = np.random.default_rng(9), (20, 160)
+    promo, closed = rng.random(shape) < 0.15, rng.random(shape) < 0.05
+    level = 100 * (1 + promo) * ~closed
+    rows = panel(level * rng.lognormal(0, 0.05, shape), promo=np.where(promo, 1, np.nan), closed=closed, level=level)
+    past = rows["ds"] < rows["ds"].max() - pd.Timedelta(days=9)
+    future = rows[~past].assign(ds=lambda f: f["ds"].dt.tz_localize("Asia/Tokyo"))
+    out = quick(horizon=10, known=["promo", "closed"]).fit(rows[past]).predict(rows[past], future=future).merge(rows)
+    off = (out["prediction"] - out["level"]).abs().groupby(out["level"]).mean()
+    assert off.index.tolist() == [0, 100, 200] and (off < [1, 3, 6]).all()
+
+
 def test_holidays_are_foreseen_and_a_day_of_closure_is_skipped():
     days = pd.date_range("2021-01-01", "2024-05-12")
     off = np.array([day in holidays.country_holidays("FR", years=day.year) for day in days])

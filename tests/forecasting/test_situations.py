@@ -109,6 +109,18 @@ def test_a_stray_time_is_named(times, stray):
         quick(horizon=3).fit(rows)
 
 
+def test_a_series_of_zeros_gets_no_width_from_nowhere():
+    assert forecast(panel(np.zeros(30)), 7)["upper"].max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("times", "message"), [([202451, 202452, 202501], "look like dates"), (["2024-01-01"], "No series has two")]
+)
+def test_times_that_give_no_step_are_refused(times, message):
+    with pytest.raises(CQRError, match=message):
+        quick(horizon=1).fit(panel(np.ones(len(times)), times))
+
+
 def test_shocks_that_all_series_share_raise_no_more_alarms_than_stated():
     rng = np.random.default_rng(9)
     rows = panel(100 + rng.normal(0, 3, (80, 160)) + rng.normal(0, 3, 160), range(160))
