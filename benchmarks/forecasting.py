@@ -88,15 +88,17 @@ def sharpness(collections):
 
 
 def around(collections):
-    """Both conformal methods get the same past forecasts: three horizons of them, or two where series are short."""
+    """Both conformal methods get three horizons of past forecasts. Series too short for that are left out."""
     for one in collections:
-        windows = 3 if one.history.groupby("unique_id").size().min() > 3 * one.horizon + 2 * one.season + 6 else 2
+        windows, lengths = 3, one.history.groupby("unique_id").size()
+        kept = lengths.index[lengths > windows * one.horizon + 2 * one.season + 6]
+        one.history, one.test = (rows[rows["unique_id"].isin(kept)] for rows in (one.history, one.test))
         past = one.ets().cross_validation(one.horizon, one.history, n_windows=windows, step_size=one.horizon)
         own = one.by_ets()
         fitted = one.forecaster(quantile_model=Around("AutoETS")).fit(one.history, forecasts=past)
         outputs = {"Around": fitted.predict(one.history, forecasts=own), "AutoETS's own": own}
         outputs["AutoETS's conformal"] = one.by_ets(prediction_intervals=ConformalIntervals(windows, one.horizon))
-        show({"set": one.name, "method": name} | one.judge(out) for name, out in outputs.items())
+        show({"set": one.name, "series": len(kept), "method": name} | one.judge(out) for name, out in outputs.items())
 
 
 def speed(collections):

@@ -75,8 +75,9 @@ class NetworkBand(BandDefaults):
         curves = self.network.curves(inputs)
         if self.own_row is not None:
             y, floor = ((own - self.pull * x[self.own_row]) / self.stretch for own in (y, floor))
-        weight = np.nan_to_num(worth * (curves[:, -3] - curves[:, 2] + 1), nan=0.0)
-        weight = np.clip(weight / (np.median(weight) or 1), 0.2, 5)
+        weight = worth * (curves[:, -3] - curves[:, 2] + 1)
+        usual = np.median(weight[weight > 0]) if (weight > 0).any() else 1.0
+        weight = np.clip(np.nan_to_num(weight / usual, nan=1.0), 0.2, 5)
         # A value of zero must count as on the floor, whatever the rounding.
         rows = inputs, np.where(y < floor + 1e-5 * (1 + np.abs(y)), np.minimum(y, floor), y), floor, weight
         return replace(self, network=train(self.network, rows, steps, _RATE, seed, _BATCH, _PULL))

@@ -57,14 +57,14 @@ def _calibration_table(
     rows: Rows, quantiles: Quantiles, recipe: Recipe, s: ForecastSettings
 ) -> tuple[PandasTable, Quantiles, Settings]:
     needed = rows_needed(quantiles.rule.side_alpha(min(s.alphas)))
-    if (count := int(rows["late"].sum())) < needed:
+    if (count := int(rows.calibrating.sum())) < needed:
         way_out = "Give more past forecasts" if s.own_forecast else "Give longer series or more of them"
         raise TooFewRows(
             f"Only {count:,} past forecasts can be checked against what followed, and alpha={min(s.alphas)} needs at "
             f"least {needed:,}. {way_out}, or raise alpha."
         )
     band = judged_band(rows, quantiles, recipe)
-    kept = rows["late"] & ~_rare_breaks(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
+    kept = rows.calibrating & ~_rare_breaks(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
     rows, judged = rows.where(kept), _Judged(quantiles.bands[0], len(s.alphas))
     inputs = {**rows.inputs, **recipe.stretches.groups(rows)}
     inputs |= {Column(LABEL, "number"): rows[LABEL]} | dict(zip(judged.reads, band[kept].reshape(len(rows), -1).T))
@@ -90,7 +90,7 @@ def _rare_breaks(rows: Rows, band: np.ndarray, stretches: Stretches) -> np.ndarr
     score, marked = np.maximum(lo - y, y - hi) / np.maximum(hi - lo, 0.01), np.zeros(len(y), bool)
     groups = pd.DataFrame({c.name: text.values for c, text in stretches.groups(rows).items()})
     for own in groups.groupby(list(groups)).indices.values():
-        late, early = own[rows["late"][own]], own[~rows["late"][own]]
+        late, early = own[rows.calibrating[own]], own[~rows["late"][own]]
         if len(late) and len(early) >= len(late) / 4:
             far = 1 + 4 * max(np.quantile(score[late], 0.7), 0)
             broken = late[score[late] > far]

@@ -18,7 +18,7 @@ from cqr_spark.schema.columns import Column, Inputs, Text, take
 
 LABEL, OWN_FORECAST = "change", "own forecast"
 """The value and the user's own forecast, both measured from the anchor in units of the scale."""
-_ROWS_PER_BATCH, _MOSTLY = 20_000, 0.75
+_ROWS_PER_BATCH, _MOSTLY, _FEWEST_ALIKE = 20_000, 0.75, 200
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,12 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self["horizon"])
+
+    @cached_property
+    def calibrating(self) -> np.ndarray:
+        """Of past forecasts, the late ones. Any that saw under a third of its series is unlike those that will come."""
+        alike = self["late"] & (2 * (self["origin"] + 1) >= self["horizon"] + self["age"])
+        return alike if alike.sum() >= _FEWEST_ALIKE else self["late"]
 
     def where(self, kept: np.ndarray) -> "Rows":
         return Rows({name: own[kept] for name, own in self.numbers.items()}, take(self.inputs, np.flatnonzero(kept)))
@@ -185,8 +191,15 @@ class _Labelled:
         pairs, late = self.choose(series)
         kept = ~np.isnan(series.actual[pairs.origin + pairs.steps])
         pairs = pairs.where(kept)
-        unit = seasonal_errors(series)[0] if kept.any() else np.nan
+        unit = _units_at(series, pairs.origin) if kept.any() else np.empty(0)
         return pairs, {"late": late[kept], "age": series.origin - pairs.origin - pairs.steps, "unit": unit}
+
+
+def _units_at(series: Series, origins: np.ndarray) -> np.ndarray:
+    """Return the unit of MASE as it stood at each origin. Were later values in it, weights would favour calm ones."""
+    errors = np.abs(np.r_[np.full(series.season, np.nan), series.y[series.season :] - series.y[: -series.season]])
+    totals, counts = np.nancumsum(errors)[origins], np.cumsum(~np.isnan(errors))[origins]
+    return np.where(totals > 0, totals, np.nan) / np.maximum(counts, 1)
 
 
 def seasonal_errors(series: Series) -> tuple[float, float]:

@@ -30,12 +30,12 @@ class Stretches:
         own = cls([], levels, {name: _SPREADS * spread for name, spread in spreads.items() if spread > 0})
         events = own._events(rows)
         own, events = (
-            (own, events) if np.sum(events & rows["late"]) >= _FEWEST_EVENTS else (cls([], levels), events & False)
+            (own, events) if np.sum(events & rows.calibrating) >= _FEWEST_EVENTS else (cls([], levels), events & False)
         )
         kinds = [(rows["level"] == level) & ~events for level in range(len(levels) or 1)] + [events] * bool(own.usual)
         groups = max(len(pd.DataFrame({column.name: rows.inputs[column].values for column in by}).drop_duplicates()), 1)
         wanted = [_ROWS * (1 if 0 < i < len(levels) else groups) for i in range(len(kinds))]
-        return replace(own, ends=[_ends(rows["horizon"][rows["late"] & kind], n) for kind, n in zip(kinds, wanted)])
+        return replace(own, ends=[_ends(rows["horizon"][rows.calibrating & kind], n) for kind, n in zip(kinds, wanted)])
 
     def reach(self, level: np.ndarray) -> np.ndarray:
         """Return the farthest horizon that was calibrated."""
