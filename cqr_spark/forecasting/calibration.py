@@ -64,7 +64,7 @@ def _calibration_table(
             f"least {needed:,}. {way_out}, or raise alpha."
         )
     band = judged_band(rows, quantiles, recipe)
-    kept = rows.calibrating & ~_rare_breaks(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
+    kept = _chosen(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
     rows, judged = rows.where(kept), _Judged(quantiles.bands[0], len(s.alphas))
     inputs = {**rows.inputs, **recipe.stretches.groups(rows)}
     inputs |= {Column(LABEL, "number"): rows[LABEL]} | dict(zip(judged.reads, band[kept].reshape(len(rows), -1).T))
@@ -81,21 +81,32 @@ def _calibration_table(
     return table, replace(quantiles, bands=[judged]), settings
 
 
-def _rare_breaks(rows: Rows, band: np.ndarray, stretches: Stretches) -> np.ndarray:
-    """Mark the late rows that missed by over a whole width, as far as there are more of them than the history has had.
+def _chosen(rows: Rows, band: np.ndarray, stretches: Stretches) -> np.ndarray:
+    """Return the places of the rows that calibrate, of which some come several times."""
+    lo, hi, y = band[:, [0, 2]].min(axis=1), band[:, [0, 2]].max(axis=1), rows[LABEL]
+    score, chosen = np.maximum(lo - y, y - hi) / np.maximum(hi - lo, 0.01), []
+    groups = pd.DataFrame({column.name: text.values for column, text in stretches.groups(rows).items()})
+    for own in groups.groupby(list(groups)).indices.values():
+        late, early = own[rows.calibrating[own]], own[~rows["late"][own]]
+        if len(late):
+            late = late[~_rare_breaks(score[late], score[early])]
+            # A conformal rank allows for one new row that is worse than any so far. Here forecasts of one outcome, and
+            # of its neighbours, miss together, so that one new outcome counts as many rows.
+            outcomes = len(pd.unique(rows["series"][late] + rows["position"][late]))
+            copies = round(len(late) / outcomes * math.sqrt(rows["horizon"][late].mean())) - 1
+            chosen += [late, np.full(min(copies, len(late) // 20), late[np.argmax(score[late])])]
+    return np.sort(np.concatenate(chosen))
+
+
+def _rare_breaks(late: np.ndarray, early: np.ndarray) -> np.ndarray:
+    """Mark the late scores of over a whole width, as far as there are more of them than the history has had.
 
     A few series that jump would otherwise widen all the others, and no threshold would have covered them.
     """
-    lo, hi, y = band[:, [0, 2]].min(axis=1), band[:, [0, 2]].max(axis=1), rows[LABEL]
-    score, marked = np.maximum(lo - y, y - hi) / np.maximum(hi - lo, 0.01), np.zeros(len(y), bool)
-    groups = pd.DataFrame({c.name: text.values for c, text in stretches.groups(rows).items()})
-    for own in groups.groupby(list(groups)).indices.values():
-        late, early = own[rows.calibrating[own]], own[~rows["late"][own]]
-        if len(late) and len(early) >= len(late) / 4:
-            far = 1 + 4 * max(np.quantile(score[late], 0.7), 0)
-            broken = late[score[late] > far]
-            allowed = math.ceil(max(_USUAL_BREAKS, np.mean(score[early] > far)) * len(late))
-            marked[np.random.default_rng(0).permutation(broken)[allowed:]] = True
+    marked, far = np.zeros(len(late), bool), 1 + 4 * max(np.quantile(late, 0.7), 0)
+    if len(early) >= len(late) / 4:
+        allowed = math.ceil(max(_USUAL_BREAKS, np.mean(early > far)) * len(late))
+        marked[np.random.default_rng(0).permutation(np.flatnonzero(late > far))[allowed:]] = True
     return marked
 
 

@@ -13,8 +13,8 @@ from cqr_spark.forecasting.survey import Survey, stratum_of
 
 _PER_ORIGIN, _FEATURE_STEPS, _FEWEST_ORIGINS = 8, 12_000_000, 4_000
 """Horizons drawn at an origin; and a budget for the steps that features read, since long seasons cost more."""
-_WANTED, _USUAL_SHARE = 1_500, 1 / 3
-"""How many values should calibrate, and the share of a history that they may take unless it is small."""
+_WANTED, _USUAL_SHARE, _OF_TOTALS = 1_500, 1 / 3, 0.55
+"""How many values should calibrate, and the share of a history that they may take unless it is small, or a total's."""
 
 
 class Pairs(NamedTuple):
@@ -72,8 +72,8 @@ class Draw:
         windows = {}
         for name, own in counts.iterrows():
             steps = season * np.ceil(max(3 * horizon, 3 * season, 12, _WANTED / own["series"]) / season)
-            share = np.clip(_WANTED / own["values"], _USUAL_SHARE, 1.0 if own["level"] else max(most, _USUAL_SHARE))
-            windows[name] = [asked, 1.0 if own["level"] else 0.5] if asked else [float(steps), float(share)]
+            share = np.clip(_WANTED / own["values"], _USUAL_SHARE, _OF_TOTALS if own["level"] else most)
+            windows[name] = [asked, 0.5] if asked else [float(steps), float(share)]
         return cls(strata, {name: float(rate) for name, rate in rates.items()}, windows, per_origin, around, s.seed)
 
     def __call__(self, series: Series) -> tuple[Pairs, np.ndarray]:

@@ -55,7 +55,10 @@ class Rows:
         return alike if alike.sum() >= _FEWEST_ALIKE else self["late"]
 
     def where(self, kept: np.ndarray) -> "Rows":
-        return Rows({name: own[kept] for name, own in self.numbers.items()}, take(self.inputs, np.flatnonzero(kept)))
+        """`kept` is a condition, or places."""
+        return Rows(
+            {name: own[kept] for name, own in self.numbers.items()}, take(self.inputs, np.arange(len(self))[kept])
+        )
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,8 @@ def train(
         start = start.moved_to_own(x, y)
 
     def tuned(which: np.ndarray, seed: int) -> NetworkBand:
+        # Totals are too few for halves to be alike, so every network learns from their early rows, and from no other.
+        which = np.where(rows["level"] == 0, which, early)
         outcomes = len(pd.unique(rows["series"][which] + rows["position"][which]))
         seen = outcomes if s.own_forecast else max(values * which.mean(), outcomes)
         steps = int(min(_STEPS * math.sqrt(seen), _MOST_STEPS)) if seen >= _FEWEST_VALUES else 0
@@ -101,7 +103,8 @@ def train(
     else:
         bands = [averaged([*earlier, tuned(judges.fold_of(rows) != i, i + 1)]) for i in range(2)]
         final = averaged(bands)
-    caution = earlier[0].caution_on(x[:, ~early], y[~early]) if earlier else 0.0
+    late = ~early & (rows["level"] == 0)
+    caution = earlier[0].caution_on(x[:, late], y[late]) if earlier and late.any() else 0.0
     judges, final = replace(judges, bands=[one.cautious(caution) for one in bands]), final.cautious(caution)
     if own_row is not None:
         low, high = final.quantiles(x, [0.05, 0.95]).T
