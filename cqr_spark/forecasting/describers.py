@@ -134,7 +134,7 @@ class Smoothed:
         x, plain, scale = features.as_features(described[:, :-count])
         *changes, factor, shift = described[:, -count:].T
         effect = np.log(factor) if self.effects.multiplies else np.arcsinh(shift / scale)
-        return np.vstack([x, effect, *changes], dtype=np.float32), plain * factor + shift, scale * factor
+        return np.vstack([x, effect, *changes]).astype(np.float32), plain * factor + shift, scale * factor
 
     @cached_property
     def _shown(self) -> list[int]:

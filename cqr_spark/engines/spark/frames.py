@@ -1,6 +1,5 @@
 """A pandas, Polars or Arrow table as a Spark frame."""
 
-from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
@@ -16,18 +15,12 @@ from cqr_spark.errors import CQRError
 from cqr_spark.schema.times import wall_clock
 
 
-def as_spark(data: Any, needed: Callable[[str], bool] = lambda name: True) -> DataFrame:
-    """Return a Spark frame as it is, and any other table in the running session or in a new local one.
-
-    Its columns that are not `needed` arrive empty, so they may hold anything.
-    """
+def as_spark(data: Any) -> DataFrame:
+    """Return a Spark frame as it is, and any other table in the running session or in a new local one."""
     if is_spark(data):
         return data
     data = as_pandas(data)
-    columns = [
-        _as_arrow(decoded(values)) if needed(str(name)) else pa.nulls(len(data), pa.string())
-        for name, values in data.items()
-    ]
+    columns = [_as_arrow(decoded(values)) for _, values in data.items()]
     return distribute(get_session(), pa.table(columns, names=[str(name) for name in data.columns]))
 
 

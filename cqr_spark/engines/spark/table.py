@@ -66,13 +66,10 @@ class _Ops:
         return F.shiftrightunsigned(F.xxhash64(F.lit(f"{purpose} {seed}"), *map(F.lit, values)), 11) / 2.0**53
 
 
-SPARK_OPS: Ops = _Ops()  # type: ignore[assignment]
-
-
 class SparkTable(SparkColumns):
     """A value of one table also serves for any other that has the same columns."""
 
-    ops = SPARK_OPS
+    ops: Ops = _Ops()  # type: ignore[assignment]
 
     def over(self, frame: DataFrame) -> Self:
         """The same columns, of a frame with other rows or further columns."""
