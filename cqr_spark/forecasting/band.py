@@ -136,7 +136,7 @@ class NetworkBand(BandDefaults):
         """Choose the `pull` and the `stretch` that suit these rows best."""
         x, y = (values[..., :: len(y) // 10_000 + 1] for values in (x, y))
         own, floor, curves = x[self.own_row], floor_of(x), self.network.curves(self._inputs(x))
-        curves, unit = curves - curves[:, [len(LEVELS) // 2]], curves[:, -3] - curves[:, 2] + 1
+        unit = curves[:, -3] - curves[:, 2] + 1
 
         def loss(pull: float, stretch: float) -> float:
             return float(np.mean(pinball(stretch * curves + pull * own[:, None], y, floor) / unit))

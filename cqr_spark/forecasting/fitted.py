@@ -270,7 +270,7 @@ def draw_rows(prepared: Prepared, s: ForecastSettings) -> Rows:
         )
     # Trees must learn everything from the early rows. The network needs fewer, and can spare more to calibrate.
     most = 1 / 3 if isinstance(s.quantile_model, Trained) else 0.7
-    draw = Draw.plan(survey, prepared.maker.reading, prepared.strata, s, most)
+    draw = Draw.plan(survey, prepared.maker.reading, prepared.strata, s, most, prepared.maker.around)
     return labelled_rows(prepared.history, prepared.maker, draw)
 
 

@@ -127,11 +127,13 @@ class Forecaster:
         known = [one.column for one in recipe.covariates if one.role == "known"]
         describer = Smoothed.learn(known, replace(reading, hidden=prepared.maker.reading.hidden), sample)
         log.info(f"Building rows from {survey.series:,} series: one for each origin and horizon drawn")
-        rows = draw_rows(replace(prepared, maker=replace(prepared.maker, describer=describer)), s)
+        maker = replace(prepared.maker, describer=describer)
+        rows = draw_rows(replace(prepared, maker=maker), s)
         if not rows["late"].any():
             raise CQRError(f"The series are too short to learn from: the longest spans {survey.longest} steps.")
         features = [one.as_read for one in recipe.covariates]
-        quantiles, judges = train(rows, features, s, int(survey.strata["values"].sum()), recipe.time_zone)
+        plain = draw_rows(replace(prepared, maker=replace(maker, around=False)), s) if maker.around else None
+        quantiles, judges = train(rows, features, s, int(survey.strata["values"].sum()), recipe.time_zone, plain)
         usual = np.quantile(rows["mean"][rows["level"] == 0], np.linspace(0, 1, 1_001), method="nearest")
         by = [one.as_read for one in groups_of(s, s.calibrate_by)]
         stretches = Stretches.plan(rows, ["series", *s.totals, "total"] if s.totals else [], by, describer.changes)

@@ -57,9 +57,11 @@ class Draw:
     seed: int
 
     @classmethod
-    def plan(cls, survey: Survey, reading: Reading, strata: list[int], s: ForecastSettings, most: float) -> "Draw":
+    def plan(
+        cls, survey: Survey, reading: Reading, strata: list[int], s: ForecastSettings, most: float, around: bool
+    ) -> "Draw":
         """`most` is the largest share of a small history that may calibrate."""
-        rows, asked, around = s.training_rows, s.calibration_origins, bool(s.own_forecast)
+        rows, asked = s.training_rows, s.calibration_origins
         counts, horizon, season = survey.strata, reading.horizon, reading.season
         reach = features.memory(season, 7 * season if season % 24 == 0 else 364 * (season == 7))
         origins = max(_FEATURE_STEPS / min(reach, counts["steps"].sum() / counts["series"].sum()), _FEWEST_ORIGINS)

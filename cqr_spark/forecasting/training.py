@@ -25,6 +25,8 @@ log = logging.getLogger("cqr_spark")
 _MIN_WIDTH, _FEW_SERIES = 0.01, 10
 _STEPS, _MOST_STEPS, _FEWEST_VALUES = 2.0, 1_500, 100
 """Training takes `_STEPS` steps times the root of the number of values. More would learn the series by heart."""
+_OUTCOMES_PER_STEP = 50
+"""The user's past forecasts come from so few origins that they are learnt by heart sooner."""
 _BIASED = 0.1
 
 
@@ -51,9 +53,12 @@ class Judges:
 
 
 def train(
-    rows: Rows, covariates: list[Column], s: ForecastSettings, values: int, zone: str
+    rows: Rows, covariates: list[Column], s: ForecastSettings, values: int, zone: str, plain: Rows | None
 ) -> tuple[Quantiles, Judges | None]:
-    """Learn from rows that were drawn from a history of this many values."""
+    """Learn from rows that were drawn from a history of this many values.
+
+    With `Around`, `rows` are the user's past forecasts, and `plain` are rows drawn as they are without it.
+    """
     columns = [c for c in rows.inputs if c in covariates or (c.kind == "number" and c.name != "horizon")]
     numbers = [Feature(column) for column in columns if column.kind == "number"]
     others = [column for column in columns if column.kind != "number"]
@@ -68,8 +73,8 @@ def train(
         check_names(s.quantile_model.params)
         order = np.random.default_rng(s.seed).permutation(np.flatnonzero(early))
         unit = rows["series" if len(np.unique(rows["series"])) >= _FEW_SERIES else "origin"][order].astype(float)
-        own = x[:, order].astype(float), y[None, order], unit
-        (training := Training([LABEL], *own, list(encoder.categories), levels, s.seed)).check()
+        given = x[:, order].astype(float), y[None, order], unit
+        (training := Training([LABEL], *given, list(encoder.categories), levels, s.seed)).check()
         log.info(f"Training on {len(order):,} rows")
         return Quantiles(
             [LABEL], rule, encoder, [s.quantile_model.fit_band(training, 0, os.cpu_count() or 1)], zone
@@ -82,33 +87,62 @@ def train(
     cycles = [i for i in cycles if x[i].max() < 24]
     start = NetworkBand.untuned(x, numeric, [*encoder.categories, *cycles], levels, own_row)
 
-    if own_row is not None:
-        start = start.moved_to_own(x, y)
-
-    def tuned(which: np.ndarray, seed: int) -> NetworkBand:
-        # Totals are too few for halves to be alike, so every network learns from their early rows, and from no other.
-        which = np.where(rows["level"] == 0, which, early)
-        outcomes = len(pd.unique(rows["series"][which] + rows["position"][which]))
-        seen = outcomes if s.own_forecast else max(values * which.mean(), outcomes)
-        steps = int(min(_STEPS * math.sqrt(seen), _MOST_STEPS)) if seen >= _FEWEST_VALUES else 0
-        return start.tuned(x[:, which], y[which], rows["worth"][which], steps, s.seed + seed)
-
-    # No row is judged by a network that learnt from it. One learns from the early rows alone, and two from all the
-    # rows of half the series. With few series, halves would be too unlike each other, so that one alone judges.
-    log.info(f"Training on {len(rows):,} rows")
     judges = Judges([start] * 2, int(rows["position"].max()), len(np.unique(rows["series"])) >= _FEW_SERIES)
-    earlier = [] if s.own_forecast else [tuned(early, 0)]
-    if earlier and not judges.by_series:
-        bands, final = earlier, averaged([*earlier, tuned(np.ones(len(rows), bool), 1)])
+    log.info(f"Training on {len(rows):,} rows")
+    own = _Lessons(rows, x, values if plain is None else 0, s.seed)
+    if plain is None:
+        bands, final = _from_history(start, own, judges)
     else:
-        bands = [averaged([*earlier, tuned(judges.fold_of(rows) != i, i + 1)]) for i in range(2)]
+        history = _Lessons(plain, encoder.encode(plain.inputs, len(plain)).astype(np.float32), values, s.seed)
+        bands = _around(start, own, history, judges)
+        low, high = (final := averaged(bands)).quantiles(x, [0.05, 0.95]).T
+        is_biased = np.mean((x[own_row] < low) | (x[own_row] > high)) > _BIASED
+        rule = replace(rule, centre="biased" if is_biased else "around")
+    return Quantiles([LABEL], rule, encoder, [final], zone), replace(judges, bands=list(bands))
+
+
+@dataclass(frozen=True)
+class _Lessons:
+    """Rows, their features, and the number of values that they were drawn from; or 0, if they were given."""
+
+    rows: Rows
+    x: np.ndarray
+    values: int
+    seed: int
+
+    def tuned(self, start: NetworkBand, which: np.ndarray, seed: int) -> NetworkBand:
+        rows = self.rows
+        # Totals are too few for halves to be alike, so every network learns from their early rows, and from no other.
+        which = np.where(rows["level"] == 0, which, ~rows["late"])
+        outcomes = len(pd.unique(rows["series"][which] + rows["position"][which]))
+        seen = max(self.values * which.sum() / max(len(which), 1), outcomes)
+        steps = int(min(_STEPS * math.sqrt(seen), _MOST_STEPS)) if seen >= _FEWEST_VALUES else 0
+        steps = steps if self.values else min(steps, outcomes // _OUTCOMES_PER_STEP)
+        return start.tuned(self.x[:, which], rows[LABEL][which], rows["worth"][which], steps, self.seed + seed)
+
+
+def _from_history(start: NetworkBand, lessons: _Lessons, judges: Judges) -> tuple[list[NetworkBand], NetworkBand]:
+    """Return the bands that judge, none of which learnt from a row that it will judge; and the final band.
+
+    One network learns from the early rows alone, and two from all the rows of half the series. With few series, halves
+    would be too unlike each other, so the first alone judges.
+    """
+    rows = lessons.rows
+    earlier, late = lessons.tuned(start, ~rows["late"], 0), rows["late"] & (rows["level"] == 0)
+    if judges.by_series:
+        bands = [averaged([earlier, lessons.tuned(start, judges.fold_of(rows) != i, i + 1)]) for i in range(2)]
         final = averaged(bands)
-    late = ~early & (rows["level"] == 0)
-    caution = earlier[0].caution_on(x[:, late], y[late]) if earlier and late.any() else 0.0
-    judges, final = replace(judges, bands=[one.cautious(caution) for one in bands]), final.cautious(caution)
-    if own_row is not None:
-        low, high = final.quantiles(x, [0.05, 0.95]).T
-        rule = replace(
-            rule, centre="biased" if np.mean((x[own_row] < low) | (x[own_row] > high)) > _BIASED else "around"
-        )
-    return Quantiles([LABEL], rule, encoder, [final], zone), judges
+    else:
+        bands, final = [earlier], averaged([earlier, lessons.tuned(start, np.ones(len(rows), bool), 1)])
+    caution = earlier.caution_on(lessons.x[:, late], rows[LABEL][late]) if late.any() else 0.0
+    return [one.cautious(caution) for one in bands], final.cautious(caution)
+
+
+def _around(start: NetworkBand, own: _Lessons, history: _Lessons, judges: Judges) -> list[NetworkBand]:
+    """Return a band for each half. The user's past forecasts are few, so it first learns from the history itself."""
+    bands = [start] * 2
+    if judges.by_series:
+        bands = [history.tuned(start, judges.fold_of(history.rows) != i, i + 3) for i in range(2)]
+    moved = averaged(bands).moved_to_own(own.x, own.rows[LABEL])
+    bands = [replace(moved, network=one.network) for one in bands]
+    return [own.tuned(one, judges.fold_of(own.rows) != i, i + 1) for i, one in enumerate(bands)]

@@ -14,6 +14,7 @@ import pyarrow as pa
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.types import IntegralType
 
 from cqr_spark.engines.protocol import DECILES, How, Ops, Sampled, for_each_here, packing
 from cqr_spark.engines.spark import udf
@@ -93,7 +94,8 @@ class SparkTable(SparkColumns):
         return col(name)
 
     def cast(self, value: SparkColumn, name: str) -> SparkColumn:
-        return value.cast(self.types[name])
+        is_whole = isinstance(self.types[name], IntegralType)  # Spark refuses to read 7.0 straight as a whole number.
+        return (value.cast("decimal(38, 9)") if is_whole else value).cast(self.types[name])
 
     def plus(self, **values: SparkColumn) -> Self:
         # The condition always holds, and keeps the optimiser from looking into a value. Given a filter on a hash of k
