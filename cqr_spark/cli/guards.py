@@ -7,6 +7,7 @@ from typing import Any
 
 from cqr_spark.cli import options
 from cqr_spark.errors import CQRError
+from cqr_spark.singlecell.places import sample_paths
 from cqr_spark.storage.files import REPORT_FILES, check_report
 from cqr_spark.storage.generations import Generations
 from cqr_spark.storage.paths import TABLE, is_ordinary, is_same, local_path, overlap, refuse_overlap
@@ -68,6 +69,8 @@ def _sources(location: str, spark: Any) -> list[str]:
         from cqr_spark.tables.catalog import CatalogTable
 
         return CatalogTable(spark, location).sources()
+    if (path := local_path(location)) and (samples := sample_paths(str(path))):
+        return list(map(str, samples))
     if glob.has_magic(location):
         return list(list_table(location).files)
     return (

@@ -7,6 +7,7 @@ from typing import Any
 
 from cqr_spark.checks.validation import Checked, fold
 from cqr_spark.cli import options
+from cqr_spark.singlecell.places import sample_paths
 from cqr_spark.storage.paths import TABLE, local_path
 from cqr_spark.tables.locations import Wanted, format_of, list_table
 
@@ -17,7 +18,9 @@ def part_of(job: Checked, settings: type[Checked]) -> dict[str, Any]:
 
 
 def is_cell_file(location: str) -> bool:
-    return (list_table(location).kind if local_path(location) else format_of(location)) in ("h5ad", "h5", "mtx")
+    if path := local_path(location):
+        return bool(sample_paths(str(path)))
+    return format_of(location) in ("h5ad", "h5mu", "h5", "zarr", "mtx")
 
 
 class Reader:
@@ -43,7 +46,9 @@ class Reader:
         from cqr_spark.engines.spark.exchange import kept
 
         data = self(location, wanted)
-        is_text = not location.startswith(TABLE) and list_table(location).kind in ("csv", "json")
+        is_text = (
+            not location.startswith(TABLE) and data is not location and list_table(location).kind in ("csv", "json")
+        )
         with kept(data) if is_text and not data.isLocal() else nullcontext(data) as rows:
             yield rows
 

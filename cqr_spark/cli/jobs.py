@@ -26,7 +26,7 @@ from cqr_spark.fitting.own_models import SEEN_BEFORE
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.results import coverage_limits
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings, Settings
-from cqr_spark.singlecell.settings import CellSettings
+from cqr_spark.singlecell.settings import CallSettings, CellSettings
 from cqr_spark.tables.locations import format_of
 from cqr_spark.tables.writing import check_output, output_format, write_table
 
@@ -175,6 +175,8 @@ def _load(spark: SparkSession, job: options.UsesModel) -> tuple[Model, Reader]:
 def _keywords(model: Model, job: options.UsesModel, read: Reader) -> dict[str, Any]:
     """Those of a job's settings that only this kind of model takes. Any that names a table is read."""
     given = {name: getattr(job, name) for name in model.keywords & job.model_fields_set}
+    if asked := [name for name in CallSettings.model_fields if getattr(job, name, None) and name not in given]:
+        raise CQRError(f"{asked[0]} is for a model of cells. For another, use above.")
     for name in ("future", "forecasts"):
         if name in given:
             given[name] = read(given[name], wanted_beside(wanted_to_use(model, labelled=False)))

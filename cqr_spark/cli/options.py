@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from cqr_spark.checks.validation import Checked, Names
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings, Settings
-from cqr_spark.singlecell.settings import CellInput, CellSettings
+from cqr_spark.singlecell.settings import CallSettings, CellInput, CellSettings
 from cqr_spark.tables.settings import CsvSettings
 
 _TABLE = "a path (Parquet unless its ending says otherwise), or table:catalog.schema.name."
@@ -64,7 +64,7 @@ class Scores(UsesModel, WritesTable):
     )
 
 
-class Predict(OutputSettings, Scores):
+class Predict(CallSettings, OutputSettings, Scores):
     """Add prediction, lower, upper and caveat to every row; and any quantiles, probabilities and mean."""
 
 

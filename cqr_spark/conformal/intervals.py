@@ -4,6 +4,7 @@ Bands are ``[row, target, level, (lo, centre, hi)]`` and thresholds ``[row, targ
 formulas that Spark also evaluates natively take their `minimum` and `maximum` from `ops`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
@@ -53,6 +54,8 @@ class Rule:
     centre: str = "given"
     """Where the centre comes from: `trained`; `given`; `around`, a user's prediction, or `biased`, one that is too far
     off for intervals to hold it; or `format 1`, whose models move it into their interval."""
+    logged: np.ndarray | None = None
+    """The targets that are scored as log(1 + y), so that a threshold moves their edges by a factor."""
 
     @property
     def keeps_centre(self) -> bool:
@@ -84,8 +87,11 @@ class Rule:
         return np.flatnonzero((self.shares > 0.5) & (self.centre != "format 1"))
 
     def only(self, target: int) -> "Rule":
-        arrays = ("floor", "ceiling", "integer", "min_width")
+        arrays = ["floor", "ceiling", "integer", "min_width", *["logged"] * (self.logged is not None)]
         return replace(self, **{name: getattr(self, name)[[target]] for name in arrays})
+
+    def is_logged(self, target: int) -> bool:
+        return self.logged is not None and bool(self.logged[target])
 
     def tidy(self, band: np.ndarray) -> np.ndarray:
         out = np.empty_like(band)
@@ -99,7 +105,7 @@ class Rule:
     def scores(self, band: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         """For each side, ``[row, target, level]`` scores of a tidy band against ``y[row, target]``."""
         lo, hi, unit = self._edges(band)
-        return [conformity(side, y[:, :, None], lo, hi, unit) for side in self.sides]
+        return [conformity(side, self._rescaled(y, _log1p)[:, :, None], lo, hi, unit) for side in self.sides]
 
     def bounds(self, band: np.ndarray, q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Lower and upper bounds of a tidy band, each level on its own."""
@@ -111,7 +117,7 @@ class Rule:
         inside_out = lower > upper
         if inside_out.any():
             lower[inside_out] = upper[inside_out] = (lower[inside_out] + upper[inside_out]) / 2
-        return self.limited(lower), self.limited(upper)
+        return self.limited(self._rescaled(lower, np.expm1)), self.limited(self._rescaled(upper, np.expm1))
 
     def limited(self, values: np.ndarray) -> np.ndarray:
         """Clip and round ``[row, target, level]`` values, in place."""
@@ -157,4 +163,17 @@ class Rule:
         return q
 
     def _edges(self, band: np.ndarray) -> tuple[Any, Any, Any]:
+        band = self._rescaled(band, _log1p)
         return edges(self.score, band[..., 0], band[..., 1], band[..., 2], self.min_width[:, None])
+
+    def _rescaled(self, values: np.ndarray, how: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Apply a function to the `logged` targets of ``values[row, target, ...]``."""
+        if self.logged is None:
+            return values
+        values = values.copy(order="K")
+        values[:, self.logged] = how(values[:, self.logged])
+        return values
+
+
+def _log1p(values: np.ndarray) -> np.ndarray:
+    return np.log1p(np.maximum(values, 0))

@@ -1,8 +1,12 @@
 """The words of the `caveat` column."""
 
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
+
+from cqr_spark.errors import GateFailed
 
 CAVEAT, JOINER, MORE = "caveat", "; ", "and more"
 NO_CAVEAT = "(none)"
@@ -56,6 +60,43 @@ class Caveats:
             texts = [_joined(self.causes[starts[i] : starts[i] + sizes[i]], names) for i in examples]
             words[marked] = np.array(texts, object)[which]
         return words
+
+
+@dataclass
+class Tally:
+    """How many rows of an output have each caveat."""
+
+    column: str
+    most: float | None = None
+    """The share of rows that may have a caveat."""
+    rows: int = 0
+    """Those that have one."""
+    by_cause: dict[str, int] = field(default_factory=dict)
+
+    def count(self, words: pd.Series) -> None:
+        """Count a column of caveats, and raise if there are too many."""
+        texts = words.astype(object).fillna("").value_counts().items()
+        found = [(not i, one, rows) for text, rows in texts for i, one in enumerate(text.split(JOINER))]
+        self.note(pd.DataFrame(found, columns=["first", "cause", "count"]))
+
+    def note(self, found: pd.DataFrame) -> None:
+        """Do as `count`, from the `count` of each `cause`, and whether it is a row's `first`. None is ``""``."""
+        marked, total = found[found["cause"] != ""], int(found.loc[found["first"], "count"].sum())
+        self.rows = int(marked.loc[marked["first"], "count"].sum())
+        self.by_cause = dict(
+            Counter(marked.groupby("cause")["count"].sum().drop(MORE, errors="ignore").to_dict()).most_common()
+        )
+        if self.most is not None and self.rows > self.most * total:
+            raise GateFailed(
+                f"{self.rows:,} of {total:,} rows ({self.rows / total:.1%}) have a caveat, and max_caveats is "
+                f"{self.most}: {causes_in_words(self.by_cause)}. Nothing was written. "
+                "Mend the input, or fit on rows like it."
+            )
+
+    def in_words(self) -> str:
+        if not self.rows:
+            return "No row has a caveat."
+        return f"{self.rows:,} row{'s have' if self.rows > 1 else ' has'} a caveat: {causes_in_words(self.by_cause)}."
 
 
 def _joined(causes: np.ndarray, names: list[str]) -> str:

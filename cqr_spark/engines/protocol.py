@@ -40,6 +40,8 @@ class Ops(Protocol):
     def ceiling(self, value: Value) -> Value:
         """Round a number up to a whole one, which stays a float."""
 
+    def log1p(self, value: Value) -> Value: ...
+
     def finite(self, value: Value) -> Value:
         """Whether a number is neither missing nor infinite."""
 

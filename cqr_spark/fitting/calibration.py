@@ -34,6 +34,7 @@ from cqr_spark.localise.grid import EXACT_ROWS
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.quantile_models.bands import complete
 from cqr_spark.scoring.counting import WEIGHT
+from cqr_spark.scoring.curves import has_curve
 from cqr_spark.scoring.scorer import Quantiles, Scorer
 from cqr_spark.scoring.state import State, Taught
 from cqr_spark.scoring.tasks import Place, band_names
@@ -57,15 +58,19 @@ def calibrate(
     `kept` takes the place of `quantiles` once they have been judged. `earlier` is as for `learn_doubt`. Without
     `shapes`, no predictive distribution is learnt.
     """
-    scorer, localisations, distributions = _thresholds(rows, quantiles, s, alphas, shapes)
+    curved = shapes and all(map(has_curve, (kept or quantiles).bands))
+    scorer, localisations, distributions = _thresholds(rows, quantiles, s, alphas, shapes and not curved)
     scorer, kept = replace(scorer, gives_caveats=taught.guarded), kept or quantiles
     bins, background = None, None
     if sample := rows.sample:
         if not len(kept.trends) and kept.rule.centre != "trained":
             kept = with_trends(kept, sample.inputs, sample.x, sample.y, carried=False)
-        scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
+        if taught.doubts:
+            scorer = replace(scorer, doubt=learn_doubt(scorer, sample, kept.trends, taught.strangers, earlier))
         bins, background = feature_bins(kept, sample.x), learn_background(replace(scorer, quantiles=kept), sample)
-    return State(replace(scorer, quantiles=kept), localisations, taught, bins, None, distributions, background)
+    return State(
+        replace(scorer, quantiles=kept), localisations, taught, bins, None, [] if curved else distributions, background
+    )
 
 
 def _thresholds(
@@ -169,7 +174,7 @@ def _rank(bands: Sampled, rule: Rule, plan: Thresholds, heaviest: int | None) ->
     """Rank the scores of every target, level, side and group, and those of the fixed-width baseline, all at once."""
     keys = [(t, level, side) for t, level in np.ndindex(plan.alphas.shape) for side in [*rule.sides, None]]
     fixed_width, baseline_side = (
-        replace(rule, score="absolute"),
+        replace(rule, score="absolute", logged=None),
         "both" if rule.tails == "asymmetric" else rule.sides[0],
     )
     scores, cells, members, first = [], [], [], 0

@@ -60,7 +60,7 @@ def evaluate(
         edges = _decile_edges(results, list(cut))
         found = _aggregate(results.lookup("interval", edges), sliced, cut)
     found = _name_slices(found, scorer, edges.set_index("interval"), {n: kind for n, kind in cut.items() if n in keep})
-    found = found.assign(by=found["by"].map(names), crps=found["crps"] if distributions else np.nan)
+    found = found.assign(by=found["by"].map(names), crps=np.nan if distributions is None else found["crps"])
     return _tidy(found, scorer), left_out
 
 

@@ -22,9 +22,10 @@ _TOTALS: dict[str, How] = {"count": "sum", "covered": "sum", "weight": "sum", "l
 
 def score_of(bands: Table, rule: Rule, target: int, level: int, side: str) -> Value:
     """Return each row's conformity score, from a table with the columns that `Place` gives."""
-    lo, centre, hi = (bands[name] for name in band_names(target, level))
+    parts = [bands[name] for name in [*band_names(target, level), f"y_{target}"]]
+    lo, centre, hi, y = map(bands.ops.log1p, parts) if rule.is_logged(target) else parts
     start, end, unit = edges(rule.score, lo, centre, hi, float(rule.min_width[target]), bands.ops)
-    return conformity(side, bands[f"y_{target}"], start, end, unit, bands.ops)
+    return conformity(side, y, start, end, unit, bands.ops)
 
 
 def gather_counts(bands: Sampled, scorer: Scorer, clusters: list[Clusters], s: Settings) -> list[Localisation]:

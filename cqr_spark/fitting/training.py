@@ -51,7 +51,7 @@ def fit_model(s: Settings, table: Table, calibration: Table | None, guarded: boo
     if rows.trained:
         return rows.trained
     announce(encoder, {})
-    rule = _rule(s, [_GIVEN_MIN_WIDTH] * len(s.targets), "given")
+    rule = rule_of(s, np.empty((len(s.targets), 0)), "given")
     quantiles = Quantiles(s.targets, rule, encoder, bands, table.time_zone, weight=weight_column(s))
     checked = weighed(check_rows(table, quantiles, s, "table", guarded), quantiles, s)
     return calibrate(checked, quantiles, Taught(guarded), s), checked.summary
@@ -79,11 +79,11 @@ class _Rows:
         from cqr_spark.fitting.strangers import ask_about, find_strangers
 
         s, rows = self.settings, gather_rows(self._table, self._calibration, self.settings, self._guarded, sources)
-        training, widths = rows.training, [_min_width(own[np.isfinite(own)]) for own in rows.training.y]
-        rule = _rule(s, widths, "around" if sources else "trained")
+        training = rows.training
+        rule = rule_of(s, training.y, "around" if sources else "trained")
         more = [UNIT] if s.cross_folds else []
         bands: Any = [_Untrained(one.columns, one.reads + more) for one in sources]
-        bands = bands or [_Untrained([], more)] * len(widths)
+        bands = bands or [_Untrained([], more)] * len(s.targets)
         untrained = Quantiles(s.targets, rule, rows.encoder, bands, self.time_zone, weight=weight_column(s))
         checked = self._check(rows, untrained)
 
@@ -158,7 +158,9 @@ class _Rows:
         )
 
 
-def _rule(s: Settings, min_width: list[float], centre: str) -> Rule:
+def rule_of(s: Settings, y: np.ndarray, centre: str) -> Rule:
+    """`y` is ``[target, row]``."""
+    min_width = [_min_width(own[np.isfinite(own)]) for own in y]
     floor, ceiling = (np.array(s.by_target(*limit), float) for limit in (("floor", -np.inf), ("ceiling", np.inf)))
     integer = np.array(s.by_target("integer", False))
     return Rule(s.conformity_score, s.tails, s.alphas, floor, ceiling, integer, np.array(min_width), centre)

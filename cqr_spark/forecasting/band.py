@@ -99,6 +99,10 @@ class NetworkBand(BandDefaults):
         return np.clip(found, floor_of(x)[:, None], np.where(unit_less, 1.0, np.inf)[:, None])
 
     @property
+    def grid(self) -> np.ndarray:
+        return LEVELS
+
+    @property
     def used(self) -> np.ndarray:
         own = [] if self.own_row is None else [self.own_row]
         return np.unique([*range(len(FEATURES)), *self.numeric, *self.one_hot[:, 0], *own]).astype(np.int64)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,13 @@ from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.errors import TooFewRows
 from cqr_spark.fitting.calibration import calibrate, recalibrate
 from cqr_spark.fitting.calibration_rows import check_rows
+from cqr_spark.fitting.judged import Judged
 from cqr_spark.forecasting.recipe import Recipe, groups_of
 from cqr_spark.forecasting.rows import LABEL, Rows
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.forecasting.stretches import HORIZON, LEVEL, Stretches
 from cqr_spark.model import CQRModel
-from cqr_spark.quantile_models.bands import Band, BandDefaults
-from cqr_spark.schema.columns import Column, Inputs, Text
+from cqr_spark.schema.columns import Column, Text
 from cqr_spark.scoring.scorer import Quantiles
 from cqr_spark.scoring.state import State, Taught
 from cqr_spark.settings import IntervalSettings, RecalibrationSettings, Settings
@@ -65,9 +65,9 @@ def _calibration_table(
         )
     band = judged_band(rows, quantiles, recipe)
     kept = _chosen(rows, band[:, int(np.argmin(s.alphas))], recipe.stretches)
-    rows, judged = rows.where(kept), _Judged(quantiles.bands[0], len(s.alphas))
+    rows, judged = rows.where(kept), Judged(quantiles.bands[0], len(s.alphas))
     inputs = {**rows.inputs, **recipe.stretches.groups(rows)}
-    inputs |= {Column(LABEL, "number"): rows[LABEL]} | dict(zip(judged.reads, band[kept].reshape(len(rows), -1).T))
+    inputs |= {Column(LABEL, "number"): rows[LABEL]} | judged.columns_of(band[kept])
     columns: dict[str, Any] = {}
     for column, values in inputs.items():
         values = pd.to_datetime(values, unit="s") if column.kind == "time" else values
@@ -108,29 +108,3 @@ def _rare_breaks(late: np.ndarray, early: np.ndarray) -> np.ndarray:
         allowed = math.ceil(max(_USUAL_BREAKS, np.mean(early > far)) * len(late))
         marked[np.random.default_rng(0).permutation(np.flatnonzero(late > far))[allowed:]] = True
     return marked
-
-
-@dataclass(frozen=True)
-class _Judged(BandDefaults):
-    """A band that has been worked out already, and is read from the calibration table."""
-
-    like: Band
-    levels: int
-
-    @property
-    def used(self) -> np.ndarray:
-        return np.empty(0, np.int64)
-
-    @property
-    def reads(self) -> list[Column]:
-        return [Column(f"band {i}", "number") for i in range(3 * self.levels)]
-
-    @property
-    def description(self) -> str:
-        return self.like.description
-
-    def gain(self, width: int) -> np.ndarray:
-        return self.like.gain(width)
-
-    def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
-        return np.stack([inputs[column] for column in self.reads], axis=1).reshape(-1, self.levels, 3)

@@ -11,7 +11,6 @@ from cqr_spark.engines.protocol import Table
 from cqr_spark.errors import CQRError
 from cqr_spark.forecasting.backtest import Backtest, run_backtest, shown_covariates
 from cqr_spark.forecasting.calibration import calibrated
-from cqr_spark.forecasting.curves import learn_mean_factors
 from cqr_spark.forecasting.describers import Smoothed
 from cqr_spark.forecasting.fitted import FittedForecaster, draw_rows, past_forecasts
 from cqr_spark.forecasting.frequency import choose_frequency, find_season
@@ -20,6 +19,7 @@ from cqr_spark.forecasting.own_units import Limits, pooled_quantiles
 from cqr_spark.forecasting.public_holidays import Holidays, open_calendar
 from cqr_spark.forecasting.recipe import Prepared, Recipe, columns_of, features_of, groups_of, reading_of
 from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.forecasting.slow_movers import learn_mean_factors
 from cqr_spark.forecasting.stretches import Stretches
 from cqr_spark.forecasting.training import train
 from cqr_spark.runtime.stages import shown_in_notebooks

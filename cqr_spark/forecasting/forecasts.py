@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cqr_spark.forecasting.curves import Curves, slowness
 from cqr_spark.forecasting.origins import Pairs, coming
 from cqr_spark.forecasting.own_units import Limits, OwnUnits
 from cqr_spark.forecasting.rows import RowMaker, Rows, seasonal_errors
 from cqr_spark.forecasting.series import Series
+from cqr_spark.forecasting.slow_movers import slowness
 from cqr_spark.forecasting.stretches import Stretches
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column, Inputs, Text
+from cqr_spark.scoring.curves import Curves
 from cqr_spark.scoring.outputs import Outputs
 from cqr_spark.scoring.scorer import Scored, Scorer
 from cqr_spark.scoring.tasks import Explain, interval_fields

@@ -36,7 +36,7 @@ class Recipe:
     usual: np.ndarray | None = None
     """Evenly spaced quantiles of all the values, for a series that has none of its own."""
     mean_factors: np.ndarray | None = None
-    """As `curves.learn_mean_factors` gives them."""
+    """As `slow_movers.learn_mean_factors` gives them."""
 
 
 def features_of(table: Table, s: ForecastSettings) -> list[Covariate]:

@@ -157,7 +157,7 @@ def _pictures(evaluation: Evaluated, which: dict) -> Section:
         items.append(
             (figures.sliding_coverage(model, sample, feature, **which), "The same, along the main numeric feature.")
         )
-    if model.state.distributions:
+    if model.state.distributions is not None:
         curve = figures.calibration_curve(model, sample, target=which["target"])
         items.append((curve, "The calibration curve: whether each quantile stands at its level."))
     return Section("Where the intervals widen", items)

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from cqr_spark.conformal.distributions import Distribution, Rows
-from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.ranks import exact
 from cqr_spark.schema.columns import Column, Inputs
-from cqr_spark.scoring.scorer import Scored
+from cqr_spark.scoring.curves import CurvedRows, Curves
+from cqr_spark.scoring.scorer import Quantiles, Scored
 
 
 @dataclass(frozen=True)
 class Outputs:
     distributions: list[Distribution]
-    """One for each target."""
+    """As `State.distributions`."""
     quantiles: list[float]
     above: list[float | str]
     mean: bool
@@ -29,9 +29,9 @@ class Outputs:
         limits = [f"prob_above_{one if isinstance(one, str) else _spelt(one)}" for one in self.above]
         return [*levels, *limits, *(["mean"] if self.mean else [])]
 
-    def values(self, rule: Rule, scored: Scored, target: int, inputs: Inputs) -> list[np.ndarray]:
+    def values(self, model: Quantiles, scored: Scored, target: int, inputs: Inputs) -> list[np.ndarray]:
         """Return one target's columns, in the order of `names`."""
-        rows, count = rows_of(self.distributions, rule, scored, target), len(scored.group)
+        rows, count = rows_of(self.distributions, model, scored, target), len(scored.group)
         limits = [inputs[Column(one, "number")] if isinstance(one, str) else np.full(count, one) for one in self.above]
         return [
             *rows.quantiles(np.array(self.quantiles)),
@@ -40,9 +40,11 @@ class Outputs:
         ]
 
 
-def rows_of(distributions: list[Distribution], rule: Rule, scored: Scored, target: int) -> Rows:
+def rows_of(distributions: list[Distribution], model: Quantiles, scored: Scored, target: int) -> Rows | CurvedRows:
+    if not distributions:
+        return CurvedRows(Curves.of(model, scored, target), model.rule.only(target))
     centre, lower, upper = (own[:, target] for own in (scored.centre, scored.lower, scored.upper))
-    return distributions[target].of(rule.only(target), (centre, lower, upper), scored.group)
+    return distributions[target].of(model.rule.only(target), (centre, lower, upper), scored.group)
 
 
 def _spelt(number: float) -> str:

@@ -45,6 +45,8 @@ class Taught:
     """Whether the model gives caveats."""
     rows: TrainedRows | None = None
     strangers: Strangers | None = None
+    doubts: bool = True
+    """Whether each feature's unusual values widen an interval. Not so where the bands judge that themselves."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,8 @@ class State:
     adaptive_alphas: np.ndarray | None = None
     """[target, level]: where the adaptive level stands, before it is clipped to what the rows can support."""
     distributions: list[Distribution] | None = None
-    """One for each target. A model of format 1 has none until it is recalibrated, and a forecaster needs none."""
+    """One for each target, or an empty list where the bands have curves of their own. A model of format 1 has None
+    until it is recalibrated, and so has a forecaster."""
     background: Background | None = None
 
     @property

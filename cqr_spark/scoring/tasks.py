@@ -77,14 +77,14 @@ class Predict:
         return [self.scorer.name(name, t) for t in targets for name in self.outputs.names] if self.outputs else []
 
     def __call__(self, inputs: Inputs, rows: int) -> dict[str, Any]:
-        scored, rule = self.scorer.score(inputs, rows), self.scorer.quantiles.rule
+        scored, quantiles = self.scorer.score(inputs, rows), self.scorer.quantiles
         if self.outputs is None:
             return self.named(scored)
-        more = [one for t in range(len(rule.floor)) for one in self.outputs.values(rule, scored, t, inputs)]
+        more = [one for t in range(len(quantiles.targets)) for one in self.outputs.values(quantiles, scored, t, inputs)]
         return self.named(scored) | dict(zip(self._more, more))
 
     def only(self, target: int) -> "Predict":
-        outputs = self.outputs and replace(self.outputs, distributions=[self.outputs.distributions[target]])
+        outputs = self.outputs and replace(self.outputs, distributions=self.outputs.distributions[target : target + 1])
         return Predict(self.scorer.only(target), outputs)
 
     def named(self, scored: Scored) -> dict[str, Any]:
@@ -225,14 +225,16 @@ class Assess:
         raw, band, group = scored.raw_band, scored.band, scored.group
         y = np.stack([inputs[label] for label in quantiles.labels], axis=1)
         weight, whole = quantiles.weights_of(inputs, rows), np.zeros(y.shape)
-        for t in range(len(self.distributions or [])):
-            whole[:, t] = crps(y[:, t], rows_of(self.distributions or [], rule, scored, t).quantiles(CRPS_LEVELS))
+        for t in range(0 if self.distributions is None else y.shape[1]):
+            whole[:, t] = crps(y[:, t], rows_of(self.distributions or [], quantiles, scored, t).quantiles(CRPS_LEVELS))
         kept = np.isfinite(y)[:, :, None] & np.isfinite(band[..., 1]) & (weight > 0)[:, None, None]
         row, target, level = np.nonzero(kept)
         baseline = self.scorer.thresholds.baseline
         bounds = [
             (scored.lower, scored.upper),
-            replace(rule, score="absolute").intervals(band, rule.open_thresholds(baseline.shape, baseline)),
+            replace(rule, score="absolute", logged=None).intervals(
+                band, rule.open_thresholds(baseline.shape, baseline)
+            ),
             replace(rule, score="cqr").bounds(band, rule.open_thresholds(baseline.shape, 0.0)),
         ]
         label, alpha = y[row, target], np.array(rule.alphas)[level]

@@ -1,54 +1,80 @@
-"""Writing results into a copy of an AnnData file, under `obsm["cqr"]`, in the input's order."""
+"""Putting results with the cells: into an object's `obs`, or into `obsm["cqr"]` of a copy of a file."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import anndata
-import h5py
 import pandas as pd
-from pyspark.sql import DataFrame
 
-from cqr_spark.engines.spark.caveat_counts import CaveatCounts
-from cqr_spark.engines.spark.columns import col
-from cqr_spark.engines.spark.exchange import collect, kept
-from cqr_spark.errors import CQRError
-from cqr_spark.singlecell.formats import H5ad, InMemory
-from cqr_spark.singlecell.sources import NUMBER
+from cqr_spark.doubt.caveats import Tally
+from cqr_spark.engines import is_spark
+from cqr_spark.errors import CQRError, listing
+from cqr_spark.singlecell.calls import CALLS
+from cqr_spark.singlecell.files import NUMBER
+from cqr_spark.singlecell.formats import ANNOTATIONS, Stored, anndata, annotations_of, h5py
 from cqr_spark.storage.files import new_file
 
 _VALUES_AT_ONCE = 10_000_000
+_COLOURS = ["#4575b4", "#d9d9d9", "#d73027"]
 
 
-def write_h5ad(file: Any, results: DataFrame, key: str, output: str, overwrite: bool, caveats: CaveatCounts) -> None:
+def add_to_obs(data: Any, results: pd.DataFrame, overwrite: bool) -> None:
+    """Change an AnnData in place. Columns that an earlier call added are replaced."""
+    earlier, names = annotations_of(data), list(results.columns.drop(NUMBER))
+    if not overwrite and (taken := [name for name in names if name in data.obs and name not in earlier]):
+        raise CQRError(f"obs already has {listing(taken)}, which the results would replace. Set prefix, or overwrite.")
+    new = pd.DataFrame({name: _stored(results[name]) for name in names}, data.obs.index)
+    data.obs = pd.concat([data.obs.drop(columns=names, errors="ignore"), new], axis=1)
+    data.uns[ANNOTATIONS] = list(dict.fromkeys([*earlier, *names]))
+    for name in (name for name in names if list(getattr(new[name].dtype, "categories", [])) == CALLS):
+        data.uns[f"{name}_colors"] = list(_COLOURS)
+
+
+def write_h5ad(file: Any, results: Any, key: str, output: str, overwrite: bool, caveats: Tally) -> None:
     """`results` has `NUMBER` and the columns to store. They reach the driver a few at a time."""
     if key in file.obsm_keys:
         raise CQRError(f"The file already has obsm[{key!r}], which the results would replace. Set prefix.")
     names = [name for name in results.columns if name != NUMBER]
-    step = max(_VALUES_AT_ONCE // file.cells, 1)
+    step = max(_VALUES_AT_ONCE // len(file.obs), 1)
     pandas_3_text = anndata.settings.override(allow_write_nullable_strings=True)
-    with new_file(output, overwrite) as copy, kept(results) as rows, pandas_3_text:
-        caveats.check(rows)
+    with new_file(output, overwrite) as copy, _fetching(results) as fetch, pandas_3_text:
+        caveats.count(fetch([caveats.column])[caveats.column])
         _copy(file, copy)
         with h5py.File(copy, "r+") as out:
-            group = out.require_group("obsm").create_group(key)
-            index = out["obs"].attrs["_index"]
-            out.copy(out["obs"][index], group, index)
-            stored = [name.replace("/", "_") for name in names]  # HDF5 would read a slash as a folder.
-            group.attrs.update(
-                {"encoding-type": "dataframe", "encoding-version": "0.2.0", "_index": index, "column-order": stored}
-            )
+            stored = {name: name.replace("/", "_") for name in names}  # HDF5 would read a slash as a folder.
+            obsm = out.require_group("obsm")
+            anndata.io.write_elem(obsm, key, pd.DataFrame(index=file.obs.index))
+            obsm[key].attrs["column-order"] = list(stored.values())
             for start in range(0, len(names), step):
-                part = collect(rows.select(*map(col, [NUMBER, *names[start : start + step]]))).sort_values(NUMBER)
-                for name, own in zip(names[start : start + step], stored[start:]):
-                    values = part[name].to_numpy() if part[name].dtype.kind in "iufb" else pd.Categorical(part[name])
-                    anndata.io.write_elem(group, own, values)
+                for name, values in fetch(names[start : start + step]).items():
+                    anndata.io.write_elem(obsm[key], stored[str(name)], _stored(values))
+
+
+@contextmanager
+def _fetching(results: Any) -> Iterator[Any]:
+    """Yield a function that gives some columns in the cells' order."""
+    if not is_spark(results):
+        yield lambda names: results[names]
+        return
+    from cqr_spark.engines.spark.columns import col
+    from cqr_spark.engines.spark.exchange import collect, kept
+
+    with kept(results) as rows:
+        yield lambda names: collect(rows.select(*map(col, [NUMBER, *names]))).sort_values(NUMBER)[names]
+
+
+def _stored(values: pd.Series) -> Any:
+    if values.dtype.kind in "iufb":
+        return values.to_numpy()
+    text = values.astype(object).where(values.notna(), None).to_numpy()
+    known = sorted(set(text) - {None})
+    return pd.Categorical(text, pd.Index(CALLS if known and set(known) <= set(CALLS) else known, object))
 
 
 def _copy(file: Any, to: Path) -> None:
-    if isinstance(file, H5ad):
+    if isinstance(file, Stored) and not file.group and Path(file.path).is_file():
         shutil.copyfile(file.path, to)
-    elif isinstance(file, InMemory):
-        file.data.to_memory(copy=True).write_h5ad(to)
     else:
-        anndata.AnnData(file.matrix("X", slice(None)), file.obs(slice(None)), file.var("X")).write_h5ad(to)
+        file.as_anndata().write_h5ad(to)

@@ -1,38 +1,21 @@
-"""Expression features, learnt on training cells: library size, log1p, highly variable genes, and a truncated SVD."""
+"""The features of a model of format 1: components of log-normalised expression, or an embedding as it is."""
 
 import logging
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from cqr_spark.errors import CQRError, listing
+from cqr_spark.schema.columns import Column
+from cqr_spark.singlecell.batches import Batch, Part
+from cqr_spark.singlecell.genes import gather
+from cqr_spark.singlecell.values import IN_WORDS, times_rows, totals, what_it_holds
 
 log = logging.getLogger("cqr_spark")
-IN_WORDS = {
-    "counts": "raw counts",
-    "linear": "normalised values that are not logged",
-    "log": "log-normalised values",
-    "scaled": "scaled values",
-}
-_MOST_MISSING = 0.05
-_LARGEST_LOG = 30
-
-
-def what_it_holds(values: np.ndarray) -> str:
-    if not np.isfinite(values).all():
-        raise CQRError("The expression matrix has NaN or infinite values. Replace them, or choose another layer.")
-    if values.min(initial=0) < 0:
-        return "scaled"
-    return "counts" if (values == np.rint(values)).all() else "log" if values.max() < _LARGEST_LOG else "linear"
-
-
-def gather(names: list[str], wanted: list[str]) -> sparse.csr_matrix:
-    """``counts @ gather(...)`` has a column for each wanted gene. Columns that share a name are added up."""
-    place = pd.Index(wanted).get_indexer(names)
-    found = np.flatnonzero(place >= 0)
-    return sparse.csr_matrix((np.ones(len(found)), (found, place[found])), shape=(len(names), len(wanted)))
+_MOST_MISSING, _SAME_SIZE = 0.05, 2.0
 
 
 @dataclass(frozen=True)
@@ -53,7 +36,24 @@ class Expression:
         extra = ["library size", "genes detected"] if self.holds == "counts" else []
         return [*(f"expression {i + 1}" for i in range(self.components.shape[1])), *extra]
 
-    def check_genes(self, names: list[str]) -> None:
+    def bound(self, part: Part, detected: bool) -> "Components":
+        """Refuse a sample whose genes or values are not the reference's."""
+        names, head = part.genes.as_known(self.genes, {}), part.head.matrix
+        if detected and (holds := what_it_holds(head.data)) != self.holds:
+            raise CQRError(
+                f"The model was fitted on {IN_WORDS[self.holds]}, and these cells hold {IN_WORDS[holds]}. "
+                "Set layer to one that holds the same kind, or fit again."
+            )
+        self._check_genes(names)
+        to_model = gather(names, self.genes)
+        if (
+            self.holds in ("log", "linear")
+            and not 1 / _SAME_SIZE < np.median(totals(head @ to_model)) / self.size < _SAME_SIZE
+        ):
+            raise CQRError("These cells were not normalised as the model's were. Do that, or fit again.")
+        return Components(self, to_model)
+
+    def _check_genes(self, names: list[str]) -> None:
         absent = ~pd.Index(self.genes).isin(names)
         missing = [self.genes[i] for i in self.chosen if absent[i]]
         lost = self.shares[absent].sum() if self.holds == "counts" else 0.0
@@ -61,68 +61,48 @@ class Expression:
         what += f", {len(missing):,} of them among its {len(self.chosen):,} variable ones"
         examples = listing(missing or np.array(self.genes, dtype=object)[absent], 5)
         if max(len(missing) / len(self.chosen), lost) > _MOST_MISSING:
-            raise CQRError(f"{what} ({examples}). Give a file with all genes, named as at fit, or fit on those shared.")
+            raise CQRError(f"{what} ({examples}). Give a file with all genes, named as at fit, or fit again.")
         if absent.any():
             log.warning(f"{what} ({examples}). They are taken as 0.")
 
-    def features(self, counts: sparse.csr_matrix, to_model: sparse.csr_matrix) -> np.ndarray:
-        """``[cell, feature]``. `to_model` is ``gather(the file's genes, self.genes)``."""
-        own = counts @ to_model
-        values, library = _normalised(own[:, self.chosen], _library(own), self.holds, self.size), _library(own)
+
+@dataclass(frozen=True)
+class Components:
+    expression: Expression
+    to_model: sparse.csr_matrix
+
+    @property
+    def fields(self) -> dict[str, str]:
+        return dict.fromkeys(self.expression.names, "double")
+
+    @property
+    def reads(self) -> list[Column]:
+        return []
+
+    def __call__(self, batch: Batch) -> dict[str, Any]:
+        model, own = self.expression, batch.matrix @ self.to_model
+        what_it_holds(own.data)
+        values, library = own[:, model.chosen], totals(own)
+        values = times_rows(values, model.size / np.maximum(library, 1e-9)) if model.holds == "counts" else values
+        values = values.log1p() if model.holds in ("counts", "linear") else values
         values.sort_indices()  # So that the order of a file's genes changes no rounding.
-        extra = [np.log1p(library), np.diff(own.indptr)] if self.holds == "counts" else []
-        return np.column_stack([values @ self.components, *extra])
+        extra = [np.log1p(library), np.diff(own.indptr).astype(float)] if model.holds == "counts" else []
+        return dict(zip(self.fields, [*(values @ model.components).T, *extra]))
 
 
-def learn_expression(
-    counts: sparse.csr_matrix,
-    names: list[str],
-    targets: set[str],
-    holds: str,
-    n_genes: int,
-    n_components: int,
-    seed: int,
-) -> Expression:
-    from sklearn.utils.extmath import randomized_svd
+@dataclass(frozen=True)
+class AsEmbedded:
+    key: str
+    names: list[str]
+    """The model's features that are its components. There are none if it was a column of a table."""
 
-    genes = sorted(set(names) - targets)
-    own = counts @ gather(names, genes)
-    library, totals = _library(own), np.asarray(abs(own).sum(axis=0)).ravel()
-    size = float(np.median(library)) or 1.0
-    values = _normalised(own, library, holds, size)
-    mean = np.asarray(values.mean(axis=0)).ravel()
-    variance = np.asarray(values.power(2).mean(axis=0)).ravel() - mean**2
-    chosen = np.sort(
-        np.argsort(-_variability(mean, variance, holds), kind="stable")[: min(n_genes, np.sum(variance > 1e-12))]
-    )
-    if not len(chosen):
-        raise CQRError(
-            "No gene but the targets varies among the training cells. Choose another layer, or an embedding."
-        )
-    centred = values[:, chosen].astype(np.float32).toarray()  # Only the sample's chosen genes are ever dense.
-    centred -= mean[chosen]
-    count = max(min(n_components, len(chosen), len(centred) - 1), 1)
-    components = randomized_svd(centred, count, n_iter=5, random_state=seed)[2].T.astype(float)
-    return Expression(holds, genes, totals / (totals.sum() or 1), size, chosen, np.ascontiguousarray(components))
+    @property
+    def fields(self) -> dict[str, str]:
+        return dict.fromkeys(self.names, "double")
 
+    @property
+    def reads(self) -> list[Column]:
+        return [Column(self.key, "array")]
 
-def _library(counts: sparse.csr_matrix) -> np.ndarray:
-    return np.asarray(counts.sum(axis=1)).ravel()
-
-
-def _normalised(counts: sparse.csr_matrix, library: np.ndarray, holds: str, size: float) -> sparse.csr_matrix:
-    """In place."""
-    if holds == "counts":
-        counts.data *= np.repeat(size / np.maximum(library, 1e-9), np.diff(counts.indptr))
-    if holds in ("counts", "linear"):
-        np.log1p(counts.data, out=counts.data)
-    return counts
-
-
-def _variability(mean: np.ndarray, variance: np.ndarray, holds: str) -> np.ndarray:
-    """Variance beyond that of genes with a similar mean, which is mostly counting noise."""
-    order = np.argsort(mean, kind="stable")
-    usual = np.zeros(len(mean))
-    if holds != "scaled":
-        usual[order] = pd.Series(variance[order]).rolling(101, min_periods=1, center=True).median()
-    return np.where(variance > 1e-12, variance - usual, -np.inf)
+    def __call__(self, batch: Batch) -> dict[str, Any]:
+        return dict(zip(self.names, batch.embedded(self.key).T))

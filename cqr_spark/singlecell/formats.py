@@ -1,7 +1,7 @@
 """Single-cell files behind one interface. Large ones are read a range of cells at a time, and stay sparse."""
 
-from functools import cached_property
-from pathlib import Path
+import os
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,6 @@ import pandas as pd
 from scipy import sparse
 
 from cqr_spark.errors import CQRError, listing
-from cqr_spark.storage.paths import local_path
 
 try:
     import anndata
@@ -17,24 +16,25 @@ try:
 except ImportError:
     raise CQRError("Single-cell files need the `singlecell` extra: install cqr-spark[singlecell].") from None
 
-_BLOCK_VALUES = 8_000_000
+Rows = slice | np.ndarray
+"""A range of cells, or their numbers in rising order."""
+ANNOTATIONS = "cqr_columns"
+"""The key of `uns` that lists the columns which `annotate` has added to `obs`."""
+_BLOCK_VALUES, _BLOCK_CELLS = 8_000_000, 2_000
 
 
 class InMemory:
-    """An AnnData object, backed or not. Matrix Market folders and .h5ad files older than anndata 0.7 become one."""
+    """An AnnData object, backed or not. Matrix Market files and .h5ad files older than anndata 0.7 become one."""
 
     path: str | None = None
 
     def __init__(self, data: Any) -> None:
-        self.data, self.cells = data, data.n_obs
+        self.data, self.obs, self.annotations = data, data.obs, annotations_of(data)
 
     @property
     def layers(self) -> list[str]:
-        return (
-            ["X"] * (self.data.X is not None)
-            + ["raw"] * (self.data.raw is not None)
-            + [*filter(None, self.data.layers)]
-        )
+        has = {"X": self.data.X is not None, "raw": self.data.raw is not None}
+        return [*(name for name in has if has[name]), *filter(None, self.data.layers)]
 
     @property
     def obsm_keys(self) -> list[str]:
@@ -43,224 +43,186 @@ class InMemory:
     def var(self, layer: str) -> pd.DataFrame:
         return self.data.raw.var if layer == "raw" else self.data.var
 
-    def obs(self, rows: slice) -> pd.DataFrame:
-        return self.data.obs.iloc[rows]
+    def obsm(self, key: str, rows: Rows) -> pd.DataFrame:
+        return _named(self.data.obsm[key], rows, self.data.uns.get("protein_names"))
 
-    def ids(self) -> pd.Index:
-        return self.data.obs_names
-
-    def obsm(self, key: str, rows: slice) -> pd.DataFrame:
-        values = self.data.obsm[key]
-        return (
-            values.iloc[rows]
-            if isinstance(values, pd.DataFrame)
-            else _named(values[rows], self.data.uns.get("protein_names"))
-        )
-
-    def matrix(self, layer: str, rows: slice) -> sparse.csr_matrix:
-        return sparse.csr_matrix(self._whole(layer)[rows])
-
-    def values_per_cell(self, layer: str) -> float:
-        whole = self._whole(layer)
-        return getattr(whole, "nnz", np.prod(whole.shape)) / max(self.cells, 1)
-
-    def _whole(self, layer: str) -> Any:
+    def matrix(self, layer: str) -> Any:
         return self.data.X if layer == "X" else self.data.raw.X if layer == "raw" else self.data.layers[layer]
 
+    def as_anndata(self) -> Any:
+        return self.data.to_memory(copy=True)
 
-class _Hdf5:
+
+class _OnDisk:
     """Sent to executors as its path, and opened again there. Files are only ever opened for reading."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, group: str = "") -> None:
+        self.path, self.group = path, group
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path,)
+        return type(self), (self.path, self.group)
 
     @cached_property
-    def file(self) -> Any:
-        try:
-            return _open(self.path)
-        except FileNotFoundError:
-            raise CQRError(f"Executors cannot see {self.path}. Put it on a file system that they share.") from None
+    def root(self) -> Any:
+        if not os.path.exists(self.path):
+            raise CQRError(f"Executors cannot see {self.path}. Put it on a file system that they share.")
+        return open_store(self.path)
 
 
-class H5ad(_Hdf5):
+class Stored(_OnDisk):
+    """What anndata wrote: an .h5ad file, a zarr folder, or one `group` of a MuData's."""
+
     @cached_property
-    def cells(self) -> int:
-        index = self.file["obs"][self.file["obs"].attrs["_index"]]
-        return len(index["values"] if isinstance(index, h5py.Group) else index)
+    def node(self) -> Any:
+        return self.root[self.group] if self.group else self.root
+
+    @cached_property
+    def obs(self) -> pd.DataFrame:
+        stamp = os.stat(self.path)
+        own = _read_frame(self.path, f"{self.group}/obs".lstrip("/"), (stamp.st_mtime_ns, stamp.st_size, os.getpid()))
+        return with_shared_obs(own, _read(self.root["obs"])) if self.group else own
+
+    @property
+    def annotations(self) -> list[str]:
+        return list(_read(self.node[key])) if (key := f"uns/{ANNOTATIONS}") in self.node else []
 
     @property
     def layers(self) -> list[str]:
-        return [name for name, key in (("X", "X"), ("raw", "raw/X")) if key in self.file] + list(
-            self.file.get("layers", [])
-        )
+        own = [name for name, key in (("X", "X"), ("raw", "raw/X")) if key in self.node]
+        return own + list(self.node.get("layers", []))
 
     @property
     def obsm_keys(self) -> list[str]:
-        return list(self.file.get("obsm", []))
+        return list(self.node["obsm"]) if "obsm" in self.node else []
 
     def var(self, layer: str) -> pd.DataFrame:
-        return _frame(self.file["raw/var" if layer == "raw" else "var"], slice(None))
+        return _frame(self.node["raw/var" if layer == "raw" else "var"])
 
-    def obs(self, rows: slice) -> pd.DataFrame:
-        return _frame(self.file["obs"], rows)
+    def obsm(self, key: str, rows: Rows) -> pd.DataFrame:
+        if key not in self._obsm:
+            node = self.node["obsm"][key]
+            self._obsm[key] = _frame(node) if "_index" in node.attrs else _lazy(node)
+        names = _read(self.node["uns/protein_names"]) if "uns/protein_names" in self.node else None
+        return _named(self._obsm[key], rows, names)
 
-    def ids(self) -> pd.Index:
-        return pd.Index(_column(self.file["obs"][self.file["obs"].attrs["_index"]], slice(None)))
+    def matrix(self, layer: str) -> Any:
+        return _lazy(self.node[{"X": "X", "raw": "raw/X"}.get(layer, f"layers/{layer}")])
 
-    def obsm(self, key: str, rows: slice) -> pd.DataFrame:
-        node = self.file["obsm"][key]
-        if node.attrs.get("encoding-type") == "dataframe":
-            return _frame(node, rows)
-        names = _column(self.file["uns/protein_names"], slice(None)) if "uns/protein_names" in self.file else None
-        return _named(_rows(node, rows, self.cells), names)
+    def as_anndata(self) -> Any:
+        return _read(self.node)
 
-    def matrix(self, layer: str, rows: slice) -> sparse.csr_matrix:
-        return _rows(self._node(layer), rows, self.cells)
-
-    def values_per_cell(self, layer: str) -> float:
-        node = self._node(layer)
-        return (node["data"] if isinstance(node, h5py.Group) else node).size / max(self.cells, 1)
-
-    def _node(self, layer: str) -> Any:
-        return self.file[{"X": "X", "raw": "raw/X"}.get(layer, f"layers/{layer}")]
+    @cached_property
+    def _obsm(self) -> dict[str, Any]:
+        return {}
 
 
-class TenX(_Hdf5):
+class TenX(_OnDisk):
     """Cell Ranger's .h5: genes by cells in compressed columns, which is cells by genes in compressed rows."""
 
     layers = ("X",)
-    obsm_keys = ()
+    obsm_keys = annotations = ()
 
     @cached_property
-    def _group(self) -> Any:
-        groups = [node for node in self.file.values() if isinstance(node, h5py.Group) and "barcodes" in node]
+    def node(self) -> Any:
+        groups = [node for node in self.root.values() if isinstance(node, h5py.Group) and "barcodes" in node]
         if len(groups) != 1:
-            raise CQRError(f"{self.path} is neither AnnData nor one 10x matrix: it holds {listing(self.file)}.")
+            raise CQRError(f"{self.path} is neither AnnData nor one 10x matrix: it holds {listing(self.root)}.")
         return groups[0]
 
-    @property
-    def cells(self) -> int:
-        return len(self._group["barcodes"])
+    @cached_property
+    def obs(self) -> pd.DataFrame:
+        return pd.DataFrame(index=self.node["barcodes"].asstr()[:])
 
     def var(self, layer: str) -> pd.DataFrame:
-        if "features" not in self._group:
-            return pd.DataFrame(index=_column(self._group["gene_names"], slice(None)))
-        names, kinds = (_column(self._group["features"][key], slice(None)) for key in ("name", "feature_type"))
-        return pd.DataFrame({"feature_types": kinds}, index=names)
+        keys = {"name": "features/name", "gene_ids": "features/id", "feature_types": "features/feature_type"}
+        keys = keys if "features" in self.node else {"name": "gene_names", "gene_ids": "genes"}
+        columns = {name: self.node[key].asstr()[:] for name, key in keys.items() if key in self.node}
+        return pd.DataFrame(columns, index=columns.pop("name"))
 
-    def obs(self, rows: slice) -> pd.DataFrame:
-        return pd.DataFrame(index=_column(self._group["barcodes"], rows))
+    def matrix(self, layer: str) -> Any:
+        return self
 
-    def ids(self) -> pd.Index:
-        return self.obs(slice(None)).index
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.obs), int(self.node["shape"][0])
 
-    def matrix(self, layer: str, rows: slice) -> sparse.csr_matrix:
-        return _compressed(self._group, *rows.indices(self.cells)[:2], self._group["shape"][0])
+    def __getitem__(self, rows: slice) -> sparse.csr_matrix:
+        start, stop, _ = rows.indices(len(self.obs))
+        pointers = self.node["indptr"][start : stop + 1].astype(np.int64)
+        parts = (self.node[name][pointers[0] : pointers[-1]] for name in ("data", "indices"))
+        return sparse.csr_matrix((*parts, pointers - pointers[0]), (stop - start, self.shape[1]))
 
-    def values_per_cell(self, layer: str) -> float:
-        return len(self._group["data"]) / max(self.cells, 1)
-
-
-def open_cells(data: Any) -> Any:
-    """An AnnData object, an .h5ad or 10x .h5 file, or a Matrix Market folder."""
-    if isinstance(data, anndata.AnnData):
-        return InMemory(data.to_memory() if data.isbacked and data.is_view else data)
-    path = local_path(data)
-    if path is None or not path.exists():
-        raise CQRError(f"There is no file or folder {str(data)!r}. Single-cell files need an ordinary path.")
-    if path.is_dir() or ".mtx" in path.suffixes:
-        return InMemory(_read_mtx(path if path.is_dir() else path.parent))
-    try:
-        with _open(str(path)) as file:
-            obs = type(file.get("obs"))
-    except OSError:
-        raise CQRError(f"{path} is not a whole HDF5 file. Save it again as .h5ad.") from None
-    return (
-        H5ad(str(path))
-        if obs is h5py.Group
-        else InMemory(anndata.read_h5ad(path))
-        if obs is h5py.Dataset
-        else TenX(str(path))
-    )
+    def as_anndata(self) -> Any:
+        return anndata.AnnData(self[:], self.obs, self.var("X"))
 
 
-def _open(path: str) -> Any:
-    """Without a lock, which shared file systems refuse. HDF5 insists on one if this process holds one already."""
+def annotations_of(data: Any) -> list[str]:
+    return list(data.uns.get(ANNOTATIONS, []))
+
+
+def open_store(path: str) -> Any:
+    """HDF5 is opened without a lock, which shared file systems refuse, unless this process holds one already."""
+    if os.path.isdir(path):
+        import zarr
+
+        return zarr.open(path, mode="r")
     try:
         return h5py.File(path, "r", locking=False)
     except OSError:
         return h5py.File(path, "r")
 
 
-def _read_mtx(folder: Path) -> Any:
-    from scipy.io import mmread
-
-    def file(*names: str) -> Path:
-        found = [path for name in names for path in folder.glob(f"*{name}*")]
-        if len(found) != 1:
-            raise CQRError(f"{folder} must hold one {' or '.join(names)} file, and has {len(found)}.")
-        return found[0]
-
-    def table(*names: str) -> pd.DataFrame:
-        return pd.read_csv(file(*names), sep="\t", header=None, dtype=str, keep_default_na=False)
-
-    features, barcodes = table("features.tsv", "genes.tsv"), table("barcodes.tsv")[0]
-    var = pd.DataFrame({"feature_types": features.get(2, "Gene Expression")}, index=features.index)
-    counts = sparse.csr_matrix(mmread(file("matrix.mtx")).T)
-    if counts.shape != (len(barcodes), len(var)):
-        raise CQRError(
-            f"In {folder}, the matrix is not {len(var):,} features by {len(barcodes):,} barcodes, as the lists are."
-        )
-    data = anndata.AnnData(counts, var=var.rename(index=str))
-    data.obs_names, data.var_names = barcodes.tolist(), features.get(1, features[0]).tolist()
-    return data
+def read_rows(matrix: Any, rows: Rows) -> sparse.csr_matrix:
+    """Read some cells of any matrix that a file gives, as 64-bit floats."""
+    layout = getattr(matrix, "format", None)
+    if layout == "csc" and not sparse.issparse(matrix):
+        # Stored gene by gene: go through all of them, a block at a time, and keep these cells.
+        step = max(int(matrix.shape[1] * _BLOCK_VALUES / max(matrix.group["data"].shape[0], 1)), 1)
+        found = sparse.hstack([matrix[:, at : at + step].tocsr()[rows] for at in range(0, matrix.shape[1], step)])
+    elif isinstance(rows, slice) or layout or isinstance(matrix, np.ndarray):
+        found = matrix[rows]
+    else:
+        blocks = np.split(rows, np.flatnonzero(np.diff(rows // _BLOCK_CELLS)) + 1)
+        found = sparse.vstack([read_rows(matrix, slice(own[0], own[-1] + 1))[own - own[0]] for own in blocks])
+    found = sparse.csr_matrix(found.astype(float))
+    found.sum_duplicates()
+    return found
 
 
-def _named(values: Any, names: Any) -> pd.DataFrame:
-    dense = values.toarray() if sparse.issparse(values) else np.asarray(values)
+def with_shared_obs(own: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:
+    """Add what a MuData says of all its cells to what one of its parts says. The parts' own columns have a colon."""
+    names = [name for name in shared if name not in own and ":" not in str(name)]
+    if not names or not (shared.index.is_unique or shared.index.equals(own.index)):
+        return own
+    more = shared[names] if shared.index.equals(own.index) else shared[names].reindex(own.index)
+    return pd.concat([own, more], axis=1)
+
+
+@lru_cache(8)
+def _read_frame(path: str, key: str, stamp: tuple) -> pd.DataFrame:
+    """anndata reads a frame only whole, so each worker does that once, and not for each range of cells."""
+    return _frame(open_store(path)[key])
+
+
+def _frame(group: Any) -> pd.DataFrame:
+    if "column-order" in group.attrs:
+        return _read(group)
+    # R writes some frames without the order of their columns.
+    columns = {name: _read(group[name]) for name in group if name != "__categories"}
+    index = group.attrs.get("_index", "_index")
+    return pd.DataFrame(columns, index=columns.pop(index.decode() if isinstance(index, bytes) else index))
+
+
+def _read(node: Any) -> Any:
+    return anndata.io.read_elem(node)
+
+
+def _lazy(node: Any) -> Any:
+    return node if hasattr(node, "dtype") else anndata.io.sparse_dataset(node)
+
+
+def _named(values: Any, rows: Rows, names: Any) -> pd.DataFrame:
+    if isinstance(values, pd.DataFrame):
+        return values.iloc[rows]
+    dense = read_rows(values, rows).toarray()
     return pd.DataFrame(dense, columns=names if names is not None and len(names) == dense.shape[1] else None)
-
-
-def _frame(group: Any, rows: slice) -> pd.DataFrame:
-    columns = {name: _column(group[name], rows) for name in group.attrs["column-order"]}
-    return pd.DataFrame(columns, index=_column(group[group.attrs["_index"]], rows))
-
-
-def _column(node: Any, rows: slice) -> Any:
-    """anndata reads a column only whole, which for millions of cells would cost each task more than its counts."""
-    if isinstance(node, h5py.Group) and "mask" in node:
-        values = pd.array(_column(node["values"], rows))
-        values[node["mask"][rows]] = None
-        return values
-    if isinstance(node, h5py.Group) or "categories" in node.attrs:
-        codes, names = (
-            (node["codes"], node["categories"])
-            if isinstance(node, h5py.Group)
-            else (node, node.file[node.attrs["categories"]])
-        )
-        return pd.Categorical.from_codes(codes[rows], _column(names, slice(None)))
-    return node.asstr("utf-8")[rows] if h5py.check_string_dtype(node.dtype) else node[rows]
-
-
-def _compressed(group: Any, start: int, stop: int, width: int) -> sparse.csr_matrix:
-    pointers = group["indptr"][start : stop + 1].astype(np.int64)
-    values = slice(pointers[0], pointers[-1])
-    return sparse.csr_matrix(
-        (group["data"][values], group["indices"][values], pointers - pointers[0]), (stop - start, width)
-    )
-
-
-def _rows(node: Any, rows: slice, cells: int) -> sparse.csr_matrix:
-    start, stop, _ = rows.indices(cells)
-    if isinstance(node, h5py.Dataset):
-        return sparse.csr_matrix(node[start:stop])
-    width = node.attrs["shape"][1]
-    if node.attrs["encoding-type"] == "csr_matrix":
-        return _compressed(node, start, stop, width)
-    # Stored gene by gene: go through all of them, a block at a time, and keep these cells.
-    step = max(int(width * _BLOCK_VALUES / max(len(node["data"]), 1)), 1)
-    blocks = (_compressed(node, at, min(at + step, width), cells)[:, start:stop] for at in range(0, width, step))
-    return sparse.vstack(list(blocks)).T.tocsr()

@@ -2,31 +2,38 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-from pyspark.sql import DataFrame
+import numpy as np
 
 from cqr_spark.checks.signatures import takes
-from cqr_spark.checks.validation import as_list, refuse_unknown
-from cqr_spark.doubt.caveats import CAVEAT
-from cqr_spark.engines.spark.caveat_counts import CaveatCounts
-from cqr_spark.engines.spark.columns import col
-from cqr_spark.engines.spark.session import plain_errors
-from cqr_spark.engines.spark.table import SparkTable
-from cqr_spark.errors import CQRError, listing
+from cqr_spark.checks.validation import as_list, fold, refuse_unknown
+from cqr_spark.doubt.caveats import CAVEAT, Tally
+from cqr_spark.engines import is_spark, open_beside, open_table
+from cqr_spark.errors import CQRError, listing, suggestion
+from cqr_spark.localise.localisation import Localisation
 from cqr_spark.model import BuiltOnTable, CQRModel
 from cqr_spark.results import Drift, Evaluation
+from cqr_spark.schema.columns import Column
+from cqr_spark.scoring.tasks import Task
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings
-from cqr_spark.singlecell.annotate import write_h5ad
-from cqr_spark.singlecell.preparation import Preparation, Source
-from cqr_spark.singlecell.recipe import INDICES, VALUES
-from cqr_spark.singlecell.settings import CellInput
-from cqr_spark.singlecell.sources import NUMBER, FileCells, open_source
+from cqr_spark.singlecell.annotate import add_to_obs, write_h5ad
+from cqr_spark.singlecell.calls import ForCells, Scoring
+from cqr_spark.singlecell.files import FileCells
+from cqr_spark.singlecell.opening import is_object
+from cqr_spark.singlecell.places import sample_paths
+from cqr_spark.singlecell.preparation import Preparation, kinds_of
+from cqr_spark.singlecell.recipe import Recipe
+from cqr_spark.singlecell.reference import KIND
+from cqr_spark.singlecell.settings import CallSettings, CellInput
+from cqr_spark.singlecell.sources import Source, open_source
 from cqr_spark.storage.files import check_target
 from cqr_spark.storage.paths import Location, refuse_overlap
 
+_OUTPUTS = [*OutputSettings.model_fields, *CallSettings.model_fields]
 _EXPLAINING = ["trace", "target", "alpha"]
 _USUAL_SLICES = re.compile(r"cell[ _.]?type.*|sample([ _.]?id)?|donor([ _.]?id)?|batch", re.IGNORECASE)
 
@@ -35,56 +42,63 @@ _USUAL_SLICES = re.compile(r"cell[ _.]?type.*|sample([ _.]?id)?|donor([ _.]?id)?
 class CellModel(BuiltOnTable):
     """Prediction intervals for each cell. `CellCQR.fit` and `cqr_spark.load` make one.
 
-    Each method takes an .h5ad or 10x file or folder, an AnnData object, or a table with a column of counts.
+    Each method takes a file, a folder or a pattern, an AnnData or a MuData, a list of those, or a table with a column
+    of counts. Files and Spark frames give a Spark frame. Objects give a pandas frame, and need no Spark.
 
     Examples
     --------
-    >>> model = CellCQR(target="CD8a").fit("pbmc.h5ad")  # doctest: +SKIP
-    >>> model.annotate("new.h5ad", "annotated.h5ad")  # doctest: +SKIP
+    >>> model = CellCQR(target="protein:*").fit(reference)  # doctest: +SKIP
+    >>> model.annotate(query, calls=True)  # doctest: +SKIP
     """
 
     preparation: Preparation
     model: CQRModel
     file_memory: dict[str, Any] = field(default_factory=dict)
-    keywords: ClassVar[frozenset[str]] = frozenset(CellInput.model_fields)
+    watched: list[Localisation] | None = None
+    """Where thinned copies calibrated too: the clusters of the cells themselves, for `monitor`."""
+    keywords: ClassVar[frozenset[str]] = frozenset([*CellInput.model_fields, *CallSettings.model_fields])
 
     @property
     def settings(self) -> dict[str, Any]:
         return self.model.settings
 
-    @takes(OutputSettings, CellInput)
-    def transform(self, data: Any, *, prefix: str = "", **options: Any) -> DataFrame:
-        """Return a Spark frame of `cell_id` and the `obs` columns, with `CD4_prediction`, `CD4_lower` and so on.
+    @property
+    def gates(self) -> dict[str, float]:
+        """For each target, the value above which a cell is called positive. It was found in the reference."""
+        scales = self.preparation.scales
+        return dict(zip(self.targets, scales.gates.tolist())) if scales else {}
+
+    @takes(OutputSettings, CallSettings, CellInput)
+    def transform(self, data: Any, *, prefix: str = "", **options: Any) -> Any:
+        """Return `cell_id` and the `obs` columns, with `CD4_prediction`, `CD4_lower` and so on, and the predicted type.
 
         Parameters
         ----------
-        data : path, AnnData or table
+        data : path, AnnData, MuData, a list of them, or a table
             The cells to score.
         prefix : str, optional
             Put before the name of each new column.
         {settings}
         """
-        rows = self.preparation.table(self._open(data, options, OutputSettings.model_fields), False)
-        return self._without_features(self.model.transform(rows, prefix=prefix, **options)).drop(NUMBER)
+        source = self._open(data, options, _OUTPUTS)
+        return source.table(self._recipes(source), self._predicting(prefix, **options))
 
     @takes(CellInput)
     def attribute(
         self, data: Any, *, target: str | None = None, alpha: float | None = None, prefix: str = "", **where: Any
-    ) -> DataFrame:
+    ) -> Any:
         """Do as `transform`, and add the columns of `CQRModel.attribute`.
 
         Parameters
         ----------
-        data : path, AnnData or table
+        data : path, AnnData, MuData, a list of them, or a table
             The cells to explain.
         target, alpha, prefix
             As for `CQRModel.attribute`.
         {settings}
         """
-        rows = self.preparation.table(self._open(data, where), False)
-        return self._without_features(self.model.attribute(rows, target=target, alpha=alpha, prefix=prefix)).drop(
-            NUMBER
-        )
+        source = self._open(data, where)
+        return source.table(self._recipes(source), self._scoring(self.state.attribute_task(target, alpha), prefix))
 
     @takes(CellInput)
     def explain(
@@ -96,26 +110,25 @@ class CellModel(BuiltOnTable):
         alpha: float | None = None,
         prefix: str = "",
         **where: Any,
-    ) -> DataFrame:
+    ) -> Any:
         """Do as `transform`, and add the columns of `CQRModel.explain`.
 
         Parameters
         ----------
-        data : path, AnnData or table
+        data : path, AnnData, MuData, a list of them, or a table
             The cells to explain.
         trace, target, alpha, prefix
             As for `CQRModel.explain`.
         {settings}
         """
-        rows = self.preparation.table(self._open(data, where), False)
-        explained = self.model.explain(rows, trace=trace, target=target, alpha=alpha, prefix=prefix)
-        return self._without_features(explained).drop(NUMBER)
+        source = self._open(data, where)
+        return source.table(self._recipes(source), self._scoring(self.state.explain_task(trace, target, alpha), prefix))
 
     @takes(CellInput)
     def annotate(
         self,
         data: Any,
-        output: Location,
+        output: Location | None = None,
         *,
         explain: bool = False,
         overwrite: bool = False,
@@ -123,43 +136,53 @@ class CellModel(BuiltOnTable):
         max_caveats: float | None = None,
         **options: Any,
     ) -> dict[str, int]:
-        """Write a copy of the input as .h5ad, with the results in ``obsm["cqr"]``, in the input's order.
+        """Add the results to the `obs` of an AnnData, or of a MuData's RNA; or write a copy of the input as .h5ad.
 
-        Return the number of cells that have each caveat.
+        A copy has them in ``obsm["cqr"]``, in the input's order. Return the number of cells that have each caveat.
 
         Parameters
         ----------
-        data : path or AnnData
-            The cells to score. They are never changed.
-        output : str or path
-            The file to write, as a path or a URI.
+        data : path, AnnData or MuData
+            The cells to score.
+        output : str or path, optional
+            The file to write, as a path or a URI. With one, `data` is not changed.
         explain : bool, default False
             Whether to give the columns of `explain`, which also takes `target` and `alpha`. Otherwise `quantiles`,
-            `above` and `mean` may be given, as for `transform`.
+            `above`, `mean`, `calls` and `gates` may be given, as for `transform`.
         overwrite : bool, default False
-            Whether `output` may be replaced.
+            Whether `output` may be replaced, or columns of `obs` that this method did not add.
         prefix : str, optional
             Put before the name of each new column, and of the `obsm` entry.
         max_caveats : float, optional
             Fail, and write nothing, if more than this share of the cells have a caveat.
         {settings}
         """
-        output = os.fspath(output)
-        refuse_overlap(
-            output,
-            input=os.fspath(data) if isinstance(data, str | os.PathLike) else None,
-            proteins=options.get("proteins"),
-        )
-        check_target(output, overwrite)
-        source = self._open(data, options, _EXPLAINING if explain else OutputSettings.model_fields)
-        if not isinstance(source, FileCells) or options.get("trace"):
-            raise CQRError("An .h5ad output needs a single-cell file as input, and cannot hold a trace. Write a table.")
-        with plain_errors():
-            rows = self.preparation.table(source, False)
-            scored = (self.model.explain if explain else self.model.transform)(rows, prefix=prefix, **options)
-            results = scored.select(*map(col, [NUMBER, *scored.columns[len(rows.columns) :]]))
-            caveats = CaveatCounts(prefix + CAVEAT, max_caveats)
-            write_h5ad(source.dataset.file, results, prefix + "cqr", output, overwrite, caveats)
+        if output is None and not is_object(data):
+            raise CQRError("Only an AnnData or a MuData can be annotated in place. For a file, give output.")
+        if output is not None:
+            paths = (
+                [os.fspath(one) for one in as_list(data) if isinstance(one, str | os.PathLike)]
+                if isinstance(data, list | str | os.PathLike)
+                else []
+            )
+            for path in [*paths, *(str(one) for own in paths for one in sample_paths(own)), None]:
+                refuse_overlap(os.fspath(output), input=path, proteins=options.get("proteins"))
+            check_target(os.fspath(output), overwrite)
+        source = self._open(data, options, _EXPLAINING if explain else _OUTPUTS)
+        if not isinstance(source, FileCells) or len(source.parts) > 1 or options.get("trace"):
+            raise CQRError(
+                "Results are put with the cells of one file or object, and cannot hold a trace. "
+                "Annotate each sample in turn, or use transform for a table of them all."
+            )
+        task = explain and self.state.explain_task(False, options.get("target"), options.get("alpha"))
+        scoring = self._scoring(task, prefix) if task else self._predicting(prefix, **options)
+        file, caveats = source.parts[0].dataset.file, Tally(prefix + CAVEAT, max_caveats)
+        with errors_of(results := source.table(self._recipes(source), scoring, narrow=True)):
+            if output is None:
+                caveats.count(results[caveats.column])
+                add_to_obs(file.data, results, overwrite)
+            else:
+                write_h5ad(file, results, prefix + "cqr", os.fspath(output), overwrite, caveats)
         return caveats.by_cause
 
     @takes(CellInput)
@@ -168,17 +191,19 @@ class CellModel(BuiltOnTable):
 
         Parameters
         ----------
-        data : path, AnnData or table
+        data : path, AnnData, MuData, a list of them, or a table
             Cells that neither trained nor calibrated.
         by : str or list of str, optional
             `obs` columns to break the figures down by. By default, those named for cell type, sample, donor or batch.
         {settings}
         """
-        source, s = self._open(data, where), self.model.settings
-        usual = [name for name in source.obs_names if _USUAL_SLICES.fullmatch(name) or name in s["split_by"]]
-        slices = as_list(by) or [name for name in usual if [name] != s["calibrate_by"]]
-        with self.preparation.kept(source) as rows:
-            evaluation = replace(self.model.evaluate(self._labelled(rows), by=slices), cells=True)
+        source, s = self._open(data, where, asked=as_list(by)), self.settings
+        named = set(map(fold, s["split_by"] + s["calibrate_by"]))
+        usual = [name for name in source.parts[0].obs_names if _USUAL_SLICES.fullmatch(name) or fold(name) in named]
+        groups = [column.name for column in self.state.scorer.groups.columns]
+        with self._labelled(source) as rows:
+            slices = as_list(by) or [name for name in usual if [name] != groups]
+            evaluation = replace(self.model.evaluate(rows, by=slices), cells=True)
             _ = evaluation.sample
             return evaluation
 
@@ -188,15 +213,25 @@ class CellModel(BuiltOnTable):
 
         Parameters
         ----------
-        data : path, AnnData or table
+        data : path, AnnData, MuData, a list of them, or a table
             Cells that did not train. Those whose targets were not measured are left out.
         match : the same, optional
             Cells whose mix the calibration should match.
         {settings}
         """
-        other = None if match is None else self.preparation.table(self._open(match, {}), False)
-        with self.preparation.kept(self._open(data, options, RecalibrationSettings.model_fields)) as rows:
-            return replace(self, model=self.model.recalibrate(self._labelled(rows), match=other, **options))
+        source, reference = self._open(data, options, RecalibrationSettings.model_fields), self.preparation.reference
+        asked = RecalibrationSettings(**options).calibrate_by
+        by = self.settings["calibrate_by"] if asked is None else asked
+        if reference:
+            own = [KIND if fold(name) == fold(reference.label or KIND) else name for name in by]
+            options["calibrate_by"] = list(dict.fromkeys([KIND, *own])) if asked is None else own
+        others = None if match is None else self._open(match, {})
+        matched = others and others.table(self._recipes(others))
+        with self._labelled(source, every_kind=True) as rows:
+            if matched is not None and is_spark(matched) != is_spark(rows):
+                matched = open_beside(open_table(rows), matched).frame  # type: ignore[attr-defined]
+            model = self._with_room_for(rows).recalibrate(rows, match=matched, **options)
+        return replace(self, model=replace(model, settings=model.settings | {"calibrate_by": by}), watched=None)
 
     @takes(DriftSettings, CellInput)
     def monitor(self, data: Any, **options: Any) -> Drift:
@@ -204,31 +239,78 @@ class CellModel(BuiltOnTable):
 
         Parameters
         ----------
-        data : path, AnnData or table
+        data : path, AnnData, MuData, a list of them, or a table
             The new cells.
         {settings}
         """
-        with self.preparation.kept(self._open(data, options, DriftSettings.model_fields)) as rows:
-            return self.model.monitor(rows, **options)
+        source, model = self._open(data, options, DriftSettings.model_fields), self.model
+        if self.watched:
+            model = replace(model, state=replace(self.state, localisations=self.watched))
+        kinds = [] if self.watched else kinds_of(self.state.scorer)
+        with _kept(source.table(self._recipes(source, True, kinds))) as rows:
+            return model.monitor(rows, **options)
 
     def __repr__(self) -> str:
         return f"CellModel({self.model!r})"
 
-    def _open(self, data: Any, options: dict[str, Any], others: Iterable[str] = ()) -> Source:
+    def _open(
+        self, data: Any, options: dict[str, Any], others: Iterable[str] = (), asked: Iterable[str] = ()
+    ) -> Source:
         """Take the keywords of `CellInput` out of `options`, where only `others` may remain."""
         refuse_unknown(options, [*CellInput.model_fields, *others])
         where = {name: options.pop(name) for name in CellInput.model_fields if name in options}
-        return open_source(data, CellInput(**where), self.preparation.remembered)
+        named = [*asked, *(column.name for column in self.columns), *self.settings["calibrate_by"], *self.targets]
+        return open_source(data, CellInput(**where), self.preparation.remembered, named)
 
-    def _labelled(self, rows: DataFrame) -> DataFrame:
-        if absent := [f"{t.kind}:{t.name}" for t in self.preparation.targets if t.label not in SparkTable(rows).header]:
+    def _recipes(self, source: Source, labelled: bool = False, kinds: list[str] | None = None) -> list[Recipe]:
+        scorer = self.state.scorer
+        kinds = kinds_of(scorer) if kinds is None else kinds
+        return [self.preparation.recipe(part, scorer, labelled, kinds) for part in source.parts]
+
+    def _predicting(self, prefix: str, **options: Any) -> Scoring:
+        how = CallSettings(**{name: options.pop(name) for name in CallSettings.model_fields if name in options})
+        for name in (name for name in how.gates if name not in self.targets):
+            raise CQRError(f"gates names {name!r}, which is not a target. {suggestion(name, self.targets)}")
+        if how.calls and not self.gates:
+            raise CQRError("This model was saved in format 1, which has no gates. Give them as gates, or fit again.")
+        gates = (self.gates if how.calls else {}) | how.gates
+        return self._scoring(self.state.outputs_task(**dict(OutputSettings(**options))), prefix, gates)
+
+    def _scoring(self, task: Task, prefix: str, gates: dict[str, float] | None = None) -> Scoring:
+        reference = self.preparation.reference
+        predicted = f"predicted_{reference.label or 'cluster'}" if reference else None
+        task = ForCells(task, self.state.scorer, predicted, gates or {}, bool(self.settings["calibrate_by"]))
+        return Scoring(task, self.columns, self.state.time_zone, prefix)
+
+    def _labelled(self, source: Source, every_kind: bool = False) -> AbstractContextManager[Any]:
+        reference = self.preparation.reference
+        kinds = list(reference.kinds.ravel()) if reference and every_kind else None
+        rows = source.table(self._recipes(source, True, kinds))
+        if absent := [f"{t.kind}:{t.name}" for t in self.preparation.targets if t.label not in open_table(rows).header]:
             raise CQRError(
                 f"These cells have no values for {listing(absent)}. If proteins are in another file, set proteins."
             )
-        return rows
+        return _kept(rows)
 
-    def _without_features(self, rows: DataFrame) -> DataFrame:
-        expression, embedding = self.preparation.expression, self.preparation.embedding
-        made = {INDICES.name, VALUES.name, *(expression.names if expression else [])}
-        made |= {name for name in self.model.features if name.startswith(f"{embedding} ")}
-        return rows.select(*(col(name) for name in rows.columns if name not in made))
+    def _with_room_for(self, rows: Any) -> CQRModel:
+        """Raise each ceiling that is only the largest count so far to the largest of these rows."""
+        scorer, table = self.state.scorer, open_table(rows)
+        rule, given = scorer.quantiles.rule, self.settings["ceiling"]
+        if rule.logged is None or not isinstance(given := given or {}, dict):
+            return self.model
+        largest = table.totals({name: ("max", table.read(Column(name, "number"))) for name in self.targets})
+        raised = np.fmax(rule.ceiling, largest.iloc[0].to_numpy(float))
+        rule = replace(rule, ceiling=np.where(np.isin(self.targets, list(given)), rule.ceiling, raised))
+        scorer = replace(scorer, quantiles=replace(scorer.quantiles, rule=rule))
+        return replace(self.model, state=replace(self.state, scorer=scorer))
+
+
+def errors_of(data: Any) -> AbstractContextManager[None]:
+    """Within a block that works on a Spark frame, raise a task's `CQRError` as itself."""
+    return open_table(data).plain_errors() if is_spark(data) else nullcontext()
+
+
+@contextmanager
+def _kept(rows: Any) -> Iterator[Any]:
+    with errors_of(rows), open_table(rows).kept():
+        yield rows

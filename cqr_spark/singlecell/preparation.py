@@ -1,21 +1,17 @@
 """How cells become the table that a model reads."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark.sql import DataFrame
-
-from cqr_spark.engines.spark.exchange import kept
-from cqr_spark.engines.spark.session import plain_errors
-from cqr_spark.errors import CQRError
-from cqr_spark.singlecell.expression import IN_WORDS, Expression, what_it_holds
-from cqr_spark.singlecell.recipe import Recipe
-from cqr_spark.singlecell.sources import FileCells, TableCells
+from cqr_spark.scoring.scorer import Scorer
+from cqr_spark.singlecell.batches import Part
+from cqr_spark.singlecell.expression import AsEmbedded, Expression
+from cqr_spark.singlecell.measured import Measured, Scales
+from cqr_spark.singlecell.reading import Features
+from cqr_spark.singlecell.recipe import Featuriser, Recipe
+from cqr_spark.singlecell.reference import KIND, Reference
 from cqr_spark.singlecell.targets import Target
-
-Source = FileCells | TableCells
+from cqr_spark.singlecell.values import Values
 
 
 @dataclass(frozen=True)
@@ -24,26 +20,42 @@ class Preparation:
 
     targets: list[Target]
     expression: Expression | None
+    """Only a model of format 1 has this. It has no `reference` and no `scales`."""
     embedding: str | None
     holds: str
     detected: bool
-    """Whether `holds` was detected, and so can be checked in a new file."""
+    """Whether `holds` was detected, and so can be in a new file."""
     remembered: dict[str, Any]
+    reference: Reference | None = None
+    scales: Scales | None = None
 
-    def table(self, source: Source, labelled: bool) -> DataFrame:
-        genes = [t for t in self.targets if t.kind == "gene" and t.name in source.genes and labelled]
-        if self.detected and (self.expression or genes) and (holds := what_it_holds(source.head().data)) != self.holds:
-            raise CQRError(
-                f"The model was fitted on {IN_WORDS[self.holds]}, and these cells hold {IN_WORDS[holds]}. "
-                "Set layer to one that holds the same kind."
-            )
-        if self.expression:
-            self.expression.check_genes(source.genes)
-        recipe = Recipe(source.genes, self.expression, genes, self.detected and self.holds == "counts")
-        return source.featurised(recipe, [t for t in self.targets if t.kind == "protein" and labelled], self.embedding)
+    def recipe(self, part: Part, scorer: Scorer, labelled: bool, kinds: list[str]) -> Recipe:
+        """`kinds` are as `Features.of` has `calibrated`."""
+        genes = [target.name for target in self.targets if target.kind == "gene" and labelled]
+        values = self.values_of(part) if self.reference and (genes or not self.embedding) else None
+        features: Featuriser
+        if self.reference:
+            own = Values("scaled") if self.embedding or not values else values
+            features = Features.of(self.reference, part, own, self.embedding, kinds)
+        elif self.expression:
+            features = self.expression.bound(part, self.detected)
+        else:
+            names = scorer.quantiles.encoder.names
+            features = AsEmbedded(str(self.embedding), [one for one in names if one.startswith(f"{self.embedding} ")])
+        return Recipe(features, self.measured(part, values) if labelled else None)
 
-    @contextmanager
-    def kept(self, source: Source) -> Iterator[DataFrame]:
-        """The labelled table, for work that passes over it several times."""
-        with plain_errors(), kept(self.table(source, labelled=True)) as rows:
-            yield rows
+    def values_of(self, part: Part) -> Values:
+        return Values.of(part.head.matrix, None if self.detected else self.holds)
+
+    def measured(self, part: Part, values: Values | None) -> Measured:
+        known, ids = (self.reference.genes, self.reference.ids) if self.reference else ([], {})
+        known = [*known, *(target.name for target in self.targets if target.kind == "gene")]
+        return Measured.of(self.targets, self.scales, part, part.genes.as_known(known, ids), values)
+
+
+def kinds_of(scorer: Scorer) -> list[str]:
+    """Return the kinds of cell that have thresholds."""
+    groups = scorer.groups
+    return [
+        str(one) for column, own in zip(groups.columns, groups.categories) if column.name == KIND for one in own.values
+    ]

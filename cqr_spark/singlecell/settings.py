@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from cqr_spark.checks.validation import Checked
 
@@ -28,7 +28,20 @@ class CellSettings(CellInput):
         False, description="Confirm that the embedding was made without the targets."
     )
     holds: Literal["counts", "linear", "log", "scaled"] | None = Field(
-        None, description="What the matrix holds; only counts are normalised. By default, detected."
+        None, description="What the matrix holds. By default, detected."
+    )
+    clr: bool = Field(
+        False, description="Predict proteins as CLR values: log(1 + count), less its mean over the cell's proteins."
     )
     n_genes: int = Field(2_000, ge=1, le=20_000, description="Highly variable genes to keep.")
-    n_components: int = Field(30, ge=1, le=500, description="Components of the truncated SVD.")
+    n_components: int = Field(30, ge=1, le=500, description="Principal components of those genes.")
+
+
+class CallSettings(Checked):
+    """Marker calls."""
+
+    calls: bool = Field(False, description="For cells, add `{target}_call`: positive, negative or uncertain.")
+    gates: dict[str, FiniteFloat] = Field(
+        {},
+        description="target=value: where a cell turns positive, in place of the model's own gate. It adds that call.",
+    )

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 from cqr_spark.errors import CQRError, listing, suggestion
 
+PROTEIN = "protein:"
+"""What the name of a table's column begins with, if that is a protein."""
 ALL_PROTEINS = ("protein:*", "all-proteins")
 _TAG = re.compile(r"([-_][ACGT]{8,}|[-_.]TotalSeq[A-D]?)$")
 
@@ -23,6 +25,12 @@ class Target:
 def short_name(protein: str) -> str:
     """Without the barcode or reagent name that antibodies often carry."""
     return _TAG.sub("", protein)
+
+
+def protein_among(name: str, names: list[str]) -> str | None:
+    """Another sample may tag the same antibody with another barcode."""
+    alike = [own for own in names if short_name(own) == short_name(name)]
+    return name if name in names else alike[0] if len(alike) == 1 else None
 
 
 def find_targets(asked: list[str], available: dict[str, list[str]]) -> list[Target]:

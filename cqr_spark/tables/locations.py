@@ -21,7 +21,7 @@ Wanted = Callable[[str], str | None]
 _ENDINGS = {
     **dict.fromkeys(["csv", "tsv", "tab", "txt", "data"], "csv"),
     **dict.fromkeys(["json", "jsonl", "ndjson"], "json"),
-    **{name: name for name in ("parquet", "orc", "delta", "h5ad", "h5", "mtx", "xlsx", "xls")},
+    **{name: name for name in ("parquet", "orc", "delta", "h5ad", "h5mu", "h5", "zarr", "mtx", "xlsx", "xls")},
 }
 _PLAIN_VALUE = re.compile(r"0|-?[1-9]\d{0,17}|-?(0|[1-9]\d{0,5})\.\d{0,8}[1-9]|\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d)?")
 
@@ -125,8 +125,6 @@ def _is_hidden(name: str) -> bool:
 def _format_among(location: str, files: list[str]) -> str:
     """What the files' own endings say; or else the location's; or else Parquet."""
     found = {format_of(file) for file in files} - {None}
-    if "mtx" in found:
-        return "mtx"
     if len(found) > 1:
         raise CQRError(
             f"{location!r} mixes {' and '.join(sorted(map(str, found)))} files. Give a pattern, such as *.csv."

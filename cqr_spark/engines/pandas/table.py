@@ -33,7 +33,7 @@ _BATCH = 16_384
 
 
 class _Ops:
-    minimum, maximum, finite, ceiling = np.minimum, np.maximum, np.isfinite, np.ceil
+    minimum, maximum, finite, ceiling, log1p = np.minimum, np.maximum, np.isfinite, np.ceil, np.log1p
 
     def __init__(self, rows: int) -> None:
         self._rows = rows

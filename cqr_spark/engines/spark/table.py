@@ -48,6 +48,9 @@ class _Ops:
     def ceiling(self, value: SparkColumn) -> SparkColumn:
         return F.ceil(value).cast("double")
 
+    def log1p(self, value: SparkColumn) -> SparkColumn:
+        return F.log1p(value)
+
     def present(self, value: SparkColumn) -> SparkColumn:
         return value.isNotNull() & ~F.isnan(value)
 

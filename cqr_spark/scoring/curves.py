@@ -1,23 +1,34 @@
-"""Each forecast's whole distribution: the band's curve of quantiles, bent to pass through the calibrated bounds."""
+"""Each row's whole distribution: its band's own curve of quantiles, bent to pass through the calibrated bounds."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, Protocol, TypeGuard, runtime_checkable
 
 import numpy as np
 from scipy import special
 
 from cqr_spark.conformal.distributions import Ruler
-from cqr_spark.forecasting.band import NetworkBand, floor_of
-from cqr_spark.forecasting.network import LEVELS
-from cqr_spark.forecasting.rows import LABEL, Rows
-from cqr_spark.forecasting.stretches import Stretches
-from cqr_spark.schema.columns import Column
-from cqr_spark.scoring.scorer import Quantiles, Scored, Scorer
+from cqr_spark.conformal.intervals import Rule
+from cqr_spark.scoring.scorer import Quantiles, Scored
 
 _EDGES = np.r_[0, 0.004, 0.01, np.arange(1, 50) / 50, 0.99, 0.996, 1]
 """A mean is taken over the quantiles midway between these levels."""
-_ZERO_SHARES = [0.4, 0.65, 0.8, 0.88, 0.93, 0.965]
-_MOST_ROWS, _DOUBT = 40_000, 30
+
+
+@runtime_checkable
+class Curved(Protocol):
+    """A band that knows more quantiles than its edges."""
+
+    @property
+    def grid(self) -> np.ndarray:
+        """The levels that describe its curve well."""
+
+    def quantiles(self, x: np.ndarray, levels: list[float]) -> np.ndarray:
+        """Return ``[row, level]``, on the scale that the target is scored on."""
+
+
+def has_curve(band: Any) -> TypeGuard[Curved]:
+    return isinstance(band, Curved) and len(band.grid) > 0
 
 
 @dataclass(frozen=True)
@@ -26,19 +37,23 @@ class Curves:
     """Its places are the normal quantiles of levels, and its values the rows' own quantiles."""
 
     @classmethod
-    def of(cls, quantiles: Quantiles, scored: Scored) -> "Curves":
-        """Trees give nothing but the edges and the centre, so between those their curve is straight."""
-        rule, band, raw = quantiles.rule, quantiles.bands[0], scored.band[:, 0]
+    def of(cls, quantiles: Quantiles, scored: Scored, target: int = 0) -> "Curves":
+        """Trees give nothing but the edges and the centre, so between those their curve is straight.
+
+        The curves of a target that is `Rule.logged` are of its logarithm.
+        """
+        rule, band, raw = quantiles.rule, quantiles.bands[target], scored.band[:, target]
         marks = {0.0: raw[:, 0, 1]}
         for level, share in enumerate(rule.shares):
             for edge, sign, bounds in ((0, 1, scored.lower), (2, -1, scored.upper)):
-                bound = bounds[:, 0, level]
+                bound = bounds[:, target, level]
                 marks[sign * float(special.ndtri(share)) + 0.0] = np.where(np.isinf(bound), raw[:, level, edge], bound)
         marked = np.array(sorted(marks if len(marks) > 1 else [-1.0, 0.0, 1.0]))
         values = np.array([marks.get(place, marks[0.0]) for place in marked])
-        if not isinstance(band, NetworkBand):
+        values = np.log1p(values) if rule.is_logged(target) else values
+        if not has_curve(band):
             return cls(Ruler(marked, _rising(marked, values)))
-        places = np.unique(np.r_[special.ndtri(LEVELS), marked].round(9))
+        places = np.unique(np.r_[special.ndtri(band.grid), marked].round(9))
         curve, at = band.quantiles(scored.x, special.ndtr(places).tolist()).T, np.searchsorted(places, marked.round(9))
         moves = np.where((marked == 0)[:, None], 0, values - curve[at])
         return cls(Ruler(places, _rising(places, curve + _along(marked, moves, places.clip(marked[0], marked[-1])))))
@@ -55,26 +70,27 @@ class Curves:
         return np.asarray(special.ndtr(-self.ruler.place_of(limit)))
 
 
-def slowness(rows: Rows) -> np.ndarray:
-    """Class each row by its series' share of zeros. Class 0 sells at most steps."""
-    return np.searchsorted(_ZERO_SHARES, np.asarray(rows.inputs[Column("zero_share", "number")]))
+@dataclass(frozen=True)
+class CurvedRows:
+    """`Curves` in the target's own units and within its limits. `rule` has that one target."""
 
+    curves: Curves
+    rule: Rule
 
-def learn_mean_factors(rows: Rows, scorer: Scorer, stretches: Stretches) -> np.ndarray:
-    """Return, for each `slowness`, what the means of these rows had to be multiplied by to add up to their values.
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        return self._restored(self.curves.quantiles(levels))
 
-    A slow mover's mean lies in the last few quantiles, between which a curve is only a guess.
-    """
-    slow = (slowness(rows) > 0) & (rows["worth"] > 0) & (rows.inputs[Column("never_negative", "number")] > 0)
-    rows, classes = rows.where(slow & (np.cumsum(slow) % (slow.sum() // _MOST_ROWS + 1) == 0)), len(_ZERO_SHARES) + 1
-    if not len(rows):
-        return np.ones(classes)
-    scored = scorer.score({**rows.inputs, **stretches.groups(rows)}, len(rows))
-    zero = floor_of(scored.x)
-    means = Curves.of(scorer.quantiles, scored).mean(lambda values: np.maximum(values - zero, 0))
-    found, wanted = (np.bincount(slowness(rows), own * rows["worth"], classes) for own in (means, rows[LABEL] - zero))
-    sales = np.bincount(slowness(rows), rows["mean"] > 0, classes)
-    return 1 + (np.clip(wanted / np.maximum(found, 1e-12), 0.3, 3) - 1) * sales / (sales + _DOUBT)
+    def mean(self) -> np.ndarray:
+        return self.curves.mean(self._restored)
+
+    def above(self, limit: np.ndarray) -> np.ndarray:
+        rule = self.rule
+        point = np.floor(limit) + 0.5 if rule.integer[0] else limit
+        found = self.curves.above(np.log1p(np.maximum(point, 0)) if rule.is_logged(0) else point)
+        return np.select([np.isnan(limit), limit < rule.floor[0], limit >= rule.ceiling[0]], [np.nan, 1.0, 0.0], found)
+
+    def _restored(self, values: np.ndarray) -> np.ndarray:
+        return self.rule.limited((np.expm1(values) if self.rule.is_logged(0) else values)[:, None])[:, 0]
 
 
 def _along(places: np.ndarray, values: np.ndarray, wanted: np.ndarray) -> np.ndarray:

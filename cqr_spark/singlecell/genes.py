@@ -1,0 +1,63 @@
+"""Matching the genes of one input to a model's, by symbol or by Ensembl id."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+_ENSEMBL = re.compile(r"(ENS[A-Z]*G\d{6,})(\.\d+)?")
+_SYMBOLS = re.compile("symbol|name", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Genes:
+    """The genes of a matrix, in order."""
+
+    spellings: list[list[str]]
+    """Their own names first, and then each other column of text that could name them."""
+    symbols: int = 0
+    """Which of those a new model should use."""
+
+    @classmethod
+    def of(cls, var: pd.DataFrame) -> "Genes":
+        text = [name for name in var if var[name].dtype.kind == "O" and var[name].nunique() > len(var) / 2]
+        index = var.index.astype(str).tolist()
+        others = [[own if isinstance(own, str) and own else name for own, name in zip(var[one], index)] for one in text]
+        named = [i for i, name in enumerate(text, 1) if _SYMBOLS.search(str(name)) and not _are_ids(others[i - 1])]
+        return cls([index, *others], named[0] if named and _are_ids(index) else 0)
+
+    @property
+    def names(self) -> list[str]:
+        return self.spellings[self.symbols]
+
+    @property
+    def ids(self) -> dict[str, str]:
+        """The name of each Ensembl id, where the input has both."""
+        ids = next(filter(_are_ids, self.spellings), [])
+        return {_plain(own): name for own, name in zip(ids, self.names)}
+
+    def as_known(self, known: list[str], ids: dict[str, str]) -> list[str]:
+        """Return the spelling that has most of the `known` names. `ids` are the model's."""
+        wanted, ways = set(known), self.spellings
+        if ids:
+            ways = [*ways, *([ids.get(_plain(own), own) for own in way] for way in filter(_are_ids, ways))]
+        return max(ways, key=lambda way: len(wanted.intersection(way)))
+
+
+def gather(names: list[str], wanted: list[str]) -> sparse.csr_matrix:
+    """``counts @ gather(...)`` has a column for each wanted gene. Columns that share a name are added up."""
+    place = pd.Index(wanted).get_indexer(names)
+    found = np.flatnonzero(place >= 0)
+    return sparse.csr_matrix((np.ones(len(found)), (found, place[found])), shape=(len(names), len(wanted)))
+
+
+def _are_ids(names: list[str]) -> bool:
+    some = names[:: len(names) // 200 + 1]
+    return sum(bool(_ENSEMBL.fullmatch(name)) for name in some) > len(some) / 2
+
+
+def _plain(name: str) -> str:
+    """Without its version."""
+    return found[1] if (found := _ENSEMBL.fullmatch(name)) else name
