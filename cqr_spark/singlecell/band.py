@@ -10,6 +10,7 @@ from cqr_spark.scoring.curves import has_curve
 from cqr_spark.singlecell.reference import DISTANCE
 
 _DISTANCE, _RAREST = Column(DISTANCE, "number"), 0.002
+_NEAR = np.array([0.7, 0.3])[:, None, None]
 
 
 @dataclass(frozen=True)
@@ -29,9 +30,9 @@ class CellBand(BandDefaults):
         return cls(inner, row, np.nanquantile(y, [_RAREST, 1 - _RAREST]), logged, grows)
 
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
-        band, unlike, (least, most) = self.inner.predict(x, inputs), (x[self.row] > 1)[:, None], self.span
+        band, (down, up), (least, most) = self.inner.predict(x, inputs), self._doubt(x), self.span
         lo, hi = band[..., 0].clip(max=most), band[..., 2].clip(min=least)
-        lo, hi = np.where(unlike, np.minimum(lo, least), lo), np.where(unlike, np.maximum(hi, most), hi)
+        lo, hi = lo - down * (lo - least).clip(0), hi + up * (most - hi).clip(0)
         band = np.stack([lo, band[..., 1].clip(least, most), hi], axis=-1)
         band = self._grown(band, x[self.row - 1, :, None, None], np.array([0.0, 0.0, 1.0]))
         return np.expm1(band) if self.logged else band
@@ -39,7 +40,9 @@ class CellBand(BandDefaults):
     def quantiles(self, x: np.ndarray, levels: list[float]) -> np.ndarray:
         assert has_curve(self.inner)
         flat = self.span[0] + np.ptp(self.span) * np.array(levels)
-        found = np.where((x[self.row] > 1)[:, None], flat, self.inner.quantiles(x, levels))
+        found = self.inner.quantiles(x, levels)
+        down, up = self._doubt(x)
+        found += np.where(flat < found, down, up) * (flat - found)
         return self._grown(found, x[self.row - 1, :, None], np.clip(2 * np.array(levels) - 1, 0, 1))
 
     @property
@@ -72,6 +75,14 @@ class CellBand(BandDefaults):
 
     def gain(self, width: int) -> np.ndarray:
         return self.inner.gain(width)
+
+    def _doubt(self, x: np.ndarray) -> np.ndarray:
+        """Return how much of the way to the `span` each cell's lower and upper edge go: all of it, at a distance of 1.
+
+        The upper one starts sooner. A cell of a subtype that the reference lacks seldom loses its type's markers, and
+        often bears others too.
+        """
+        return np.clip((x[self.row, :, None] - _NEAR) / (1 - _NEAR), 0, 1)
 
     def _grown(self, values: np.ndarray, excess: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """Multiply counts. Where the reference had 0, there may have been up to `hidden`, too few to be seen."""

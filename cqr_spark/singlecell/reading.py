@@ -19,7 +19,7 @@ from cqr_spark.singlecell.reference import DEPTH_CLASS, KIND, PREDICTED, Referen
 from cqr_spark.singlecell.values import IN_WORDS, Values, to_total
 
 log = logging.getLogger("cqr_spark")
-_LEAST_SEEN, _LEAST_AGREEMENT = 0.02, 0.5
+_LEAST_SEEN, _LEAST_AGREEMENT, _RARE = 0.02, 0.5, 12
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,9 @@ class Features:
     ) -> "Features":
         """`calibrated` are the kinds of cell that have thresholds. With none, the sample's labels are passed over."""
         names = reference.genes if embedding else part.genes.as_known(reference.genes, reference.ids)
-        projection = reference.embedding.seeing(pd.Index(reference.genes).isin(names))
-        _report_genes(reference, projection, names)
+        present = pd.Index(reference.genes).isin(names)
+        projection = reference.embedding.seeing(_or_filtered(reference, present, part))
+        _report_genes(reference, present, projection, names)
         total = reference.total * projection.share
         reading = Reading(values, gather(names, reference.genes), reference.holds, total, embedding)
         guessed, given = reference.kinds
@@ -123,15 +124,26 @@ class Features:
         return False
 
 
-def _report_genes(reference: Reference, projection: Projection, names: list[str]) -> None:
-    missing = np.array(reference.genes, object)[~projection.present]
+def _or_filtered(reference: Reference, present: np.ndarray, part: Part) -> np.ndarray:
+    """Where nearly all the missing genes are rare, a filter took them out, and they are zeros and not unknown."""
+    shares = reference.embedding.centre
+    if present.all() or reference.holds == "scaled":
+        return present
+    rare = shares * part.head.matrix.nnz < _RARE * shares[present].sum()
+    return present | rare if shares[present & ~rare].sum() > 0.9 * shares[~rare].sum() else present
+
+
+def _report_genes(reference: Reference, present: np.ndarray, projection: Projection, names: list[str]) -> None:
+    missing = np.array(reference.genes, object)[~present]
     what = f"{len(missing):,} of the model's {len(reference.genes):,} genes are missing"
     if projection.seen < _LEAST_SEEN:
         raise CQRError(
             f"{what}, such as {listing(missing, 3)}, which leaves too few. These cells have {listing(names, 3)}. Name "
             "the genes as the reference does, give a file with all genes, or fit on those that are shared."
         )
-    if len(missing):
+    if len(missing) and projection.seen > 0.99:
+        log.info(f"{what}. They were too rare to matter.")
+    elif len(missing):
         level = logging.WARNING if projection.seen < 0.8 else logging.INFO
         log.log(
             level, f"{what}. The others carry {projection.seen:.0%} of what it reads, and intervals allow for that."

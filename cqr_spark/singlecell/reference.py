@@ -15,7 +15,7 @@ KIND, DEPTH_CLASS, PREDICTED = "kind of cell", "class of depth", "cqr_spark pred
 """Cells are calibrated in groups of the first two of these columns."""
 _DEPTHS = {"very shallow": -2.2, "shallow": -1.3, "medium": -0.5, "deep": np.inf}
 """The depth up to which each class goes."""
-_AGAINST_A_LABEL = 0.02
+_AGAINST_A_LABEL, _UNSEEN = 0.02, 0.35
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Reference:
         counts = projection.capped(values) if self.holds == "counts" else None
         kind = type_chances(chances, self.type_of).argmax(axis=1)
         distance = self.limits.distance(self.profiles.measures(z, depth, kind, counts, projection.present))
+        distance += _UNSEEN * (1 - projection.seen) ** 2  # Genes that are missing hide how a cell differs.
         return np.column_stack([chances, z, depth, projection.excess(values), distance])
 
     def columns(

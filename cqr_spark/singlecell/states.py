@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from threadpoolctl import threadpool_limits
 
 _STATES, _CELLS_PER_STATE, _FEWEST, _CLUSTERS = 24, 25, 8, 6
 _TEMPERATURE, _STRENGTH = 1.2, 0.7
@@ -37,7 +38,8 @@ def learn_states(z: np.ndarray, depth: np.ndarray, state: np.ndarray, count: int
     x, seen = _inputs(z, depth), np.unique(state)
     weights, biases = np.zeros((x.shape[1], count)), np.where(np.isin(np.arange(count), seen), 0.0, -30.0)
     if len(seen) > 1:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Stopping early does no harm.
+        # Stopping early does no harm. The products are so small that threads would only wait for each other.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
             fitted = LogisticRegression(max_iter=60).fit((_STRENGTH * x).astype(np.float32), state)
         own = seen[-len(fitted.coef_) :]  # For two states, there is one row of weights.
         weights[:, own], biases[own] = _STRENGTH * fitted.coef_.T / _TEMPERATURE, fitted.intercept_ / _TEMPERATURE
