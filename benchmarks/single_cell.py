@@ -80,7 +80,10 @@ def cite(folder, label=None):
     queries |= {f"{count} genes tenfold": {"stimulated": count} for count in (100, 500)}
     rows, theirs, ours = [], [], {name: [] for name in queries}
     for fitted, test, rng in splits(blood(folder)):
-        model, truth = CellCQR(target="protein:*", calibrate_by=label or []).fit(fitted), test.obsm["protein_expression"]
+        model, truth = (
+            CellCQR(target="protein:*", calibrate_by=label or []).fit(fitted),
+            test.obsm["protein_expression"],
+        )
         theirs.append(peers(fitted, test))
         for name, how in queries.items():
             out = model.transform(changed(test, rng, **how), gates={one: gate for one, (_, gate) in MARKERS.items()})
@@ -90,7 +93,11 @@ def cite(folder, label=None):
             for protein, values in truth.items():
                 kind, gate = MARKERS.get(protein, (None, np.inf))
                 own = {"covered": values.between(out[f"{protein}_lower"], out[f"{protein}_upper"])}
-                own |= {"own": test.obs["cell_type"] == kind, "positive": values > gate, "caveat": out["caveat"].notna()}
+                own |= {
+                    "own": test.obs["cell_type"] == kind,
+                    "positive": values > gate,
+                    "caveat": out["caveat"].notna(),
+                }
                 rows.append(pd.DataFrame(own | {"query": name, "protein": protein, "call": out.get(f"{protein}_call")}))
     ridge, neighbours, score = np.mean(theirs, axis=0)
     print(f"Correlation of ridge {ridge.mean():.3f}, of 15 neighbours {neighbours.mean():.3f}", end="")
@@ -128,7 +135,12 @@ def transfer(folder):
         out, truth = models[reference].transform(tissues[query], calls=True), tissues[query].obsm["protein_expression"]
         for marker, gate in models[query].gates.items():
             calls = out.loc[truth[marker] > 2 * gate, f"{marker}_call"]
-            own = {"reference": reference, "marker": marker, "gate": models[reference].gates[marker], "cells": len(calls)}
+            own = {
+                "reference": reference,
+                "marker": marker,
+                "gate": models[reference].gates[marker],
+                "cells": len(calls),
+            }
             shares = {call: (calls == call).mean() for call in ("negative", "positive")}
             results.append(own | shares | {"caveats": out["caveat"].notna().mean()})
     show(results)

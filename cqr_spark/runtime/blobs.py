@@ -15,14 +15,19 @@ Describe = Callable[[type], tuple[str, Iterable[str]]]
 """Gives a dataclass's tag, and the fields to keep."""
 
 
-def to_blobs(state: Any, describe: Describe) -> dict[str, bytes]:
-    """Flatten nested dataclasses, lists and dicts."""
+def to_blobs(state: Any, describe: Describe, shares: bool = False) -> dict[str, bytes]:
+    """Flatten nested dataclasses, lists and dicts. With `shares`, a dataclass that is there twice is written once."""
     blobs: dict[str, bytes] = {}
+    seen: dict[int, int] = {}
 
     def flatten(value: Any, path: str) -> Any:
         if dataclasses.is_dataclass(value):
+            if shares and id(value) in seen:
+                return {"as": seen[id(value)]}
             tag, names = describe(type(value))
-            return {"class": tag, "fields": {name: flatten(getattr(value, name), f"{path}/{name}") for name in names}}
+            fields = {name: flatten(getattr(value, name), f"{path}/{name}") for name in names}
+            seen[id(value)] = len(seen)
+            return {"class": tag, "fields": fields}
         if isinstance(value, np.ndarray):
             blobs[f"{path}.arrow"] = to_arrow(pa.table({"values": value.ravel()}))
             return {"array": f"{path}.arrow", "shape": value.shape}
@@ -42,10 +47,15 @@ def to_blobs(state: Any, describe: Describe) -> dict[str, bytes]:
 def from_blobs(tree: Any, blobs: Mapping[str, bytes], find: Callable[[str], Callable[..., Any]]) -> Any:
     """Build the state whose tree was read from `ROOT`. `find` gives the class of a tag."""
 
+    built: list[Any] = []
+
     def build(node: Any) -> Any:
         match node:
             case {"class": tag, "fields": fields}:
-                return find(tag)(**{key: build(item) for key, item in fields.items()})
+                built.append(find(tag)(**{key: build(item) for key, item in fields.items()}))
+                return built[-1]
+            case {"as": number}:
+                return built[number]
             case {"array": path, "shape": shape}:
                 return np.array(from_arrow(blobs[path])["values"].to_numpy()).reshape(shape)
             case {"text": path}:
@@ -61,7 +71,9 @@ def from_blobs(tree: Any, blobs: Mapping[str, bytes], find: Callable[[str], Call
 
 def pack(state: Any) -> bytes:
     """State as one compressed value, to pass between a job's own driver and executors. It is never stored."""
-    blobs = to_blobs(state, lambda c: (f"{c.__module__}:{c.__qualname__}", (f.name for f in dataclasses.fields(c))))
+    blobs = to_blobs(
+        state, lambda c: (f"{c.__module__}:{c.__qualname__}", (f.name for f in dataclasses.fields(c))), True
+    )
     table = pa.table({"name": list(blobs), "data": pa.array(blobs.values(), pa.large_binary())})
     return to_arrow(table, compression="zstd")
 

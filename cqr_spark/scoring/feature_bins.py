@@ -21,6 +21,9 @@ class FeatureBins:
     counts: np.ndarray
     """[feature, bin]: the rows of a sample."""
 
+    def only(self, kept: np.ndarray) -> "FeatureBins":
+        return FeatureBins(self.features[kept], self.cuts[kept], self.counts[kept])
+
     def count(self, x: np.ndarray, window: np.ndarray, windows: int) -> np.ndarray:
         """Return ``[window, feature, bin]`` counts."""
         return _count(x, self.features, self.cuts, window, windows)

@@ -7,9 +7,10 @@ import numpy as np
 from cqr_spark.quantile_models.bands import Band, BandDefaults
 from cqr_spark.schema.columns import Column, Inputs
 from cqr_spark.scoring.curves import has_curve
-from cqr_spark.singlecell.reference import DISTANCE
+from cqr_spark.singlecell.rates import RateBand
+from cqr_spark.singlecell.reference import DISTANCE, SIZE
 
-_DISTANCE, _RAREST = Column(DISTANCE, "number"), 0.002
+_RAREST = 0.002
 _NEAR = np.array([0.7, 0.3])[:, None, None]
 
 
@@ -17,24 +18,29 @@ _NEAR = np.array([0.7, 0.3])[:, None, None]
 class CellBand(BandDefaults):
     inner: Band
     row: int
-    """The row of the feature matrix that holds the distance. The one before it holds the excess of depth."""
+    """The row of the feature matrix that holds the distance. The one before it holds the size."""
     span: np.ndarray
     """The reference's least and greatest value, but for a few. A cell that is unlike it could have any of them."""
     logged: bool
     """Whether `inner` and `span` are of log(1 + y)."""
     grows: bool
-    """Whether the target is a gene's count, which is greater in a cell that is deeper than any of the reference's."""
+    """Whether `inner` follows a cell's depth beyond the reference's, so that the `span` is no limit."""
+
+    deepest: float | None = None
+    """For a gene's count that does not grow so, the size of cell beyond which there is a caveat."""
 
     @classmethod
-    def around(cls, inner: Band, row: int, y: np.ndarray, logged: bool, grows: bool) -> "CellBand":
-        return cls(inner, row, np.nanquantile(y, [_RAREST, 1 - _RAREST]), logged, grows)
+    def around(cls, inner: Band, x: np.ndarray, row: int, y: np.ndarray, logged: bool, is_gene: bool) -> "CellBand":
+        grows = isinstance(inner, RateBand)
+        deepest = float(x[row - 1].max()) if is_gene and logged and not grows else None
+        return cls(inner, row, np.nanquantile(y, [_RAREST, 1 - _RAREST]), logged, grows, deepest)
 
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         band, (down, up), (least, most) = self.inner.predict(x, inputs), self._doubt(x), self.span
-        lo, hi = band[..., 0].clip(max=most), band[..., 2].clip(min=least)
+        top = np.inf if self.grows else most
+        lo, hi = band[..., 0].clip(max=top), band[..., 2].clip(min=least)
         lo, hi = lo - down * (lo - least).clip(0), hi + up * (most - hi).clip(0)
-        band = np.stack([lo, band[..., 1].clip(least, most), hi], axis=-1)
-        band = self._grown(band, x[self.row - 1, :, None, None], np.array([0.0, 0.0, 1.0]))
+        band = np.stack([lo, band[..., 1].clip(least, top), hi], axis=-1)
         return np.expm1(band) if self.logged else band
 
     def quantiles(self, x: np.ndarray, levels: list[float]) -> np.ndarray:
@@ -42,8 +48,7 @@ class CellBand(BandDefaults):
         flat = self.span[0] + np.ptp(self.span) * np.array(levels)
         found = self.inner.quantiles(x, levels)
         down, up = self._doubt(x)
-        found += np.where(flat < found, down, up) * (flat - found)
-        return self._grown(found, x[self.row - 1, :, None], np.clip(2 * np.array(levels) - 1, 0, 1))
+        return np.asarray(found + np.where(flat < found, down, up) * (flat - found))
 
     @property
     def grid(self) -> np.ndarray:
@@ -51,11 +56,11 @@ class CellBand(BandDefaults):
 
     @property
     def used(self) -> np.ndarray:
-        return np.union1d(self.inner.used, [self.row, self.row - self.grows]).astype(np.int64)
+        return np.union1d(self.inner.used, [self.row]).astype(np.int64)
 
     @property
     def columns(self) -> list[Column]:
-        return [_DISTANCE]
+        return list(self.ranges)
 
     @property
     def reads(self) -> list[Column]:
@@ -63,7 +68,8 @@ class CellBand(BandDefaults):
 
     @property
     def ranges(self) -> dict[Column, np.ndarray]:
-        return {_DISTANCE: np.array([-np.inf, 1.0])}
+        limits = {DISTANCE: 1.0, SIZE: self.deepest}
+        return {Column(name, "number"): np.array([-np.inf, most]) for name, most in limits.items() if most is not None}
 
     @property
     def trees(self) -> int:
@@ -83,9 +89,3 @@ class CellBand(BandDefaults):
         often bears others too.
         """
         return np.clip((x[self.row, :, None] - _NEAR) / (1 - _NEAR), 0, 1)
-
-    def _grown(self, values: np.ndarray, excess: np.ndarray, hidden: np.ndarray) -> np.ndarray:
-        """Multiply counts. Where the reference had 0, there may have been up to `hidden`, too few to be seen."""
-        if not self.grows:
-            return values
-        return np.log1p((np.expm1(values).clip(0) + hidden) * np.exp(excess) - hidden)

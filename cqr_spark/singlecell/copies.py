@@ -75,5 +75,6 @@ def learn_out_of_fold(
         kind = type_chances(chances[own], type_of).argmax(axis=1)
         measures[..., own] = profiles.measures(z[own], depth[own], kind, counts, everything.present)
     limits = Limits.of(measures)
-    features = np.column_stack([chances, z, depth, everything.excess(copies.values), limits.distance(measures)])
-    return *learnt(np.ones(len(z), bool)), limits, features
+    states, profiles = learnt(np.ones(len(z), bool))
+    size = profiles.size(copies.values, np.zeros(len(z), np.int64), everything.present)
+    return states, profiles, limits, np.column_stack([chances, z, depth, size, limits.distance(measures)])

@@ -69,12 +69,8 @@ class Projection:
         return float(np.sum(loadings[self.present[self.embedding.chosen]] ** 2) / np.sum(loadings**2))
 
     def capped(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
-        return times_rows(counts, np.exp(-self.excess(counts)))
-
-    def excess(self, counts: sparse.csr_matrix) -> np.ndarray:
-        """Return the logarithm of how much deeper each cell is than any that was learnt from, or 0."""
         totals = np.asarray(counts.sum(axis=1)).ravel() / self.share
-        return np.log(np.maximum(totals / self.embedding.most, 1)) if self.embedding.usual else np.zeros(len(totals))
+        return times_rows(counts, np.minimum(self.embedding.most / np.maximum(totals, 1), 1))
 
     def __call__(self, counts: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
         """Return ``[cell, component]``, and each cell's depth: the logarithm of how much it shows, against the usual.

@@ -21,7 +21,7 @@ from cqr_spark.schema.columns import Column, Header
 from cqr_spark.settings import Settings
 from cqr_spark.singlecell.dataset import PROTEIN_WORDS
 from cqr_spark.singlecell.files import FileCells
-from cqr_spark.singlecell.genes import gather
+from cqr_spark.singlecell.genes import Gathering
 from cqr_spark.singlecell.learning import Cells, label_among, shared_genes
 from cqr_spark.singlecell.measured import Measured, Scales
 from cqr_spark.singlecell.model import CellModel, errors_of
@@ -187,7 +187,9 @@ class CellCQR:
         for part, batch in drawn.batches:
             values, genes = preparation.values_of(part), part.genes.as_known(start["genes"], start["ids"])
             own, read = (Values("scaled"), start["genes"]) if key else (values, genes)
-            matrices.append(Reading(own, gather(read, start["genes"]), start["holds"], start["total"], key)(batch))
+            matrices.append(
+                Reading(own, Gathering.of(read, start["genes"]), start["holds"], start["total"], key)(batch)
+            )
             found = Measured.of(targets, preparation.scales, part, genes, values)(batch)
             measured.append(pd.DataFrame(found, pd.RangeIndex(matrices[-1].shape[0])))
         obs = drawn.obs[[column.name for column in columns]].iloc[drawn.order].reset_index(drop=True)

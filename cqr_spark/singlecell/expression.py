@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.schema.columns import Column
 from cqr_spark.singlecell.batches import Batch, Part
-from cqr_spark.singlecell.genes import gather
+from cqr_spark.singlecell.genes import Gathering
 from cqr_spark.singlecell.values import IN_WORDS, times_rows, totals, what_it_holds
 
 log = logging.getLogger("cqr_spark")
@@ -45,10 +44,10 @@ class Expression:
                 "Set layer to one that holds the same kind, or fit again."
             )
         self._check_genes(names)
-        to_model = gather(names, self.genes)
+        to_model = Gathering.of(names, self.genes)
         if (
             self.holds in ("log", "linear")
-            and not 1 / _SAME_SIZE < np.median(totals(head @ to_model)) / self.size < _SAME_SIZE
+            and not 1 / _SAME_SIZE < np.median(totals(to_model(head))) / self.size < _SAME_SIZE
         ):
             raise CQRError("These cells were not normalised as the model's were. Do that, or fit again.")
         return Components(self, to_model)
@@ -69,7 +68,7 @@ class Expression:
 @dataclass(frozen=True)
 class Components:
     expression: Expression
-    to_model: sparse.csr_matrix
+    to_model: Gathering
 
     @property
     def fields(self) -> dict[str, str]:
@@ -80,12 +79,11 @@ class Components:
         return []
 
     def __call__(self, batch: Batch) -> dict[str, Any]:
-        model, own = self.expression, batch.matrix @ self.to_model
+        model, own = self.expression, self.to_model(batch.matrix)
         what_it_holds(own.data)
         values, library = own[:, model.chosen], totals(own)
         values = times_rows(values, model.size / np.maximum(library, 1e-9)) if model.holds == "counts" else values
         values = values.log1p() if model.holds in ("counts", "linear") else values
-        values.sort_indices()  # So that the order of a file's genes changes no rounding.
         extra = [np.log1p(library), np.diff(own.indptr).astype(float)] if model.holds == "counts" else []
         return dict(zip(self.fields, [*(values @ model.components).T, *extra]))
 

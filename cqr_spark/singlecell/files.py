@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from cqr_spark.singlecell.batches import Drawn
 from cqr_spark.singlecell.calls import Scoring
 from cqr_spark.singlecell.dataset import HEAD, Dataset
 from cqr_spark.singlecell.formats import Rows
-from cqr_spark.singlecell.genes import Genes, gather
+from cqr_spark.singlecell.genes import Gathering, Genes
 from cqr_spark.singlecell.obs import CELL_ID, Obs
 from cqr_spark.singlecell.recipe import Recipe
 from cqr_spark.singlecell.targets import PROTEIN, Target, protein_among
@@ -122,13 +122,13 @@ class FileCells:
     def table(self, recipes: list[Recipe], scoring: Scoring | None = None, narrow: bool = False) -> Any:
         """Return `cell_id`, `obs`, and what the recipes or the scoring give. If `narrow`, `NUMBER` and the results."""
         fields = {name: kind for recipe in recipes for name, kind in recipe.fields.items()}
-        return self._map(partial(_featurised, recipes, fields, scoring, narrow), self.are_objects)
+        return self._map(_Featurised(recipes, fields, scoring, narrow), self.are_objects)
 
     def with_counts(self) -> Any:
         genes = list(dict.fromkeys(name for part in self.parts for name in part.genes.names))
         genes = self.parts[0].genes.names if len(self.parts) == 1 else genes
         proteins = list(dict.fromkeys(name for part in self.parts for name in part.protein_names))
-        read = partial(_with_counts, genes if len(self.parts) > 1 else None, proteins)
+        read = _WithCounts(genes if len(self.parts) > 1 else None, proteins)
         return self._map(read, False).withMetadata("counts", {"genes": genes})
 
     def _map(self, read: Callable[[int, FileBatch], pa.Table], here: bool) -> Any:
@@ -140,38 +140,49 @@ class FileCells:
             ranges += [(number, slice(start, min(start + size, cells))) for start in range(0, cells, size)]
         parts = self.parts
 
-        def table(number: int, rows: slice) -> pa.Table:
-            return read(number, FileBatch(parts[number], rows))
+        def batch(number: int, rows: slice) -> tuple[int, FileBatch]:
+            return number, FileBatch(parts[number], rows)
 
         if here:
-            frame = pa.concat_tables(table(*one) for one in ranges).to_pandas()
+            frame = pa.concat_tables(read(*batch(*one)) for one in ranges).to_pandas()
             return frame.set_axis(frame[CELL_ID].to_numpy()) if CELL_ID in frame else frame
         from cqr_spark.singlecell.streaming import streamed
 
-        return streamed(table, ranges, all(part.dataset.on_disk for part in parts))
+        return streamed(read, batch, ranges, all(part.dataset.on_disk for part in parts))
 
 
-def _featurised(
-    recipes: list[Recipe], fields: dict[str, str], scoring: Scoring | None, narrow: bool, number: int, batch: FileBatch
-) -> pa.Table:
-    found, cells = recipes[number](batch), len(batch.obs[CELL_ID])
-    kinds = {name: pa.string() if kind == "string" else pa.float64() for name, kind in fields.items()}
-    made = {n: pa.array(found[n], kind) if n in found else pa.nulls(cells, kind) for n, kind in kinds.items()}
-    table = pa.table(batch.obs | made)
-    if scoring is None:
-        return table
-    if not narrow:
-        return scoring(table, list(made))
-    assert isinstance(batch.rows, slice)
-    read = {fold(column.name) for column in [*scoring.task.columns, *scoring.required]}
-    table = table.select([name for name in table.column_names if fold(name) in read])
-    return scoring(table, table.column_names).append_column(NUMBER, pa.array(batch.rows.start + np.arange(cells)))
+@dataclass(frozen=True)
+class _Featurised:
+    recipes: list[Recipe]
+    fields: dict[str, str]
+    scoring: Scoring | None
+    narrow: bool
+
+    def __call__(self, number: int, batch: FileBatch) -> pa.Table:
+        found, cells, scoring = self.recipes[number](batch), len(batch.obs[CELL_ID]), self.scoring
+        kinds = {name: pa.string() if kind == "string" else pa.float64() for name, kind in self.fields.items()}
+        made = {n: pa.array(found[n], kind) if n in found else pa.nulls(cells, kind) for n, kind in kinds.items()}
+        table = pa.table(batch.obs | made)
+        if scoring is None:
+            return table
+        if not self.narrow:
+            return scoring(table, list(made))
+        assert isinstance(batch.rows, slice)
+        read = {fold(column.name) for column in [*scoring.task.columns, *scoring.required]}
+        table = table.select([name for name in table.column_names if fold(name) in read])
+        return scoring(table, table.column_names).append_column(NUMBER, pa.array(batch.rows.start + np.arange(cells)))
 
 
-def _with_counts(genes: list[str] | None, proteins: list[str], _: int, batch: FileBatch) -> pa.Table:
-    counts = batch.matrix if genes is None else batch.matrix @ gather(batch.part.genes.names, genes)
-    parts = {"indices": counts.indices.astype(np.int32), "values": counts.data}
-    lists = [pa.ListArray.from_arrays(counts.indptr.astype(np.int32), one) for one in parts.values()]
-    missing, has = np.full(counts.shape[0], np.nan), batch.part.protein_names
-    measured = {PROTEIN + name: batch.protein(name) if name in has else missing for name in proteins}
-    return pa.table(batch.obs | measured | {"counts": pa.StructArray.from_arrays(lists, list(parts))})
+@dataclass(frozen=True)
+class _WithCounts:
+    genes: list[str] | None
+    """Those of all the samples, if there are several."""
+    proteins: list[str]
+
+    def __call__(self, number: int, batch: FileBatch) -> pa.Table:
+        counts = Gathering.of(batch.part.genes.names, self.genes)(batch.matrix) if self.genes else batch.matrix
+        parts = {"indices": counts.indices.astype(np.int32), "values": counts.data}
+        lists = [pa.ListArray.from_arrays(counts.indptr.astype(np.int32), one) for one in parts.values()]
+        missing, has = np.full(counts.shape[0], np.nan), batch.part.protein_names
+        measured = {PROTEIN + name: batch.protein(name) if name in has else missing for name in self.proteins}
+        return pa.table(batch.obs | measured | {"counts": pa.StructArray.from_arrays(lists, list(parts))})

@@ -46,11 +46,25 @@ class Genes:
         return max(ways, key=lambda way: len(wanted.intersection(way)))
 
 
-def gather(names: list[str], wanted: list[str]) -> sparse.csr_matrix:
-    """``counts @ gather(...)`` has a column for each wanted gene. Columns that share a name are added up."""
-    place = pd.Index(wanted).get_indexer(names)
-    found = np.flatnonzero(place >= 0)
-    return sparse.csr_matrix((np.ones(len(found)), (found, place[found])), shape=(len(names), len(wanted)))
+@dataclass(frozen=True)
+class Gathering:
+    """Picks a column for each wanted gene from a matrix. Columns that share a name are added up."""
+
+    places: np.ndarray
+    """Each column's place among the wanted genes, or -1."""
+    width: int
+
+    @classmethod
+    def of(cls, names: list[str], wanted: list[str]) -> "Gathering":
+        return cls(pd.Index(wanted).get_indexer(names).astype(np.int32), len(wanted))
+
+    def __call__(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
+        found = np.flatnonzero(self.places >= 0)
+        out = matrix @ sparse.csr_matrix(
+            (np.ones(len(found)), (found, self.places[found])), (len(self.places), self.width)
+        )
+        out.sort_indices()  # So that the order of a file's genes changes no rounding.
+        return out
 
 
 def _are_ids(names: list[str]) -> bool:

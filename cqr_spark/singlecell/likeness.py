@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cqr_spark.runtime.jit import kernel
+from cqr_spark.singlecell.values import totals
 
 _DISPERSION, _LEAST_SURPRISE, _MOST_SURPRISE, _BORROWED = 0.5, 3.0, 12.0, 2e4
 _KNOTS, _FLAGGED = 8, 0.004
@@ -30,10 +31,19 @@ class Profiles:
         centres = (members * reach) @ z / np.maximum(members @ reach**2, 1e-9)[:, None]
         if counts is None:
             return cls(centres, np.empty((0, 0), np.float32))
-        totals = (counts.T @ (type_of[state] == np.arange(type_of.max() + 1)[:, None]).T).T
-        usual = (totals.sum(axis=0) + 0.5) / (totals.sum() + 0.5 * totals.shape[1])
-        totals = totals + _BORROWED * usual  # A rare type's rare genes are taken to be as in all cells.
-        return cls(centres, (totals / totals.sum(axis=1, keepdims=True)).astype(np.float32))
+        sums = (counts.T @ (type_of[state] == np.arange(type_of.max() + 1)[:, None]).T).T
+        usual = (sums.sum(axis=0) + 0.5) / (sums.sum() + 0.5 * sums.shape[1])
+        sums = sums + _BORROWED * usual  # A rare type's rare genes are taken to be as in all cells.
+        return cls(centres, (sums / sums.sum(axis=1, keepdims=True)).astype(np.float32))
+
+    def size(self, counts: sparse.csr_matrix, kind: np.ndarray, present: np.ndarray) -> np.ndarray:
+        """Return the logarithm of the counts that each cell would have with every gene; or, without counts, 0."""
+        if not len(self.shares):
+            return np.zeros(len(kind))
+        return np.asarray(np.log1p(totals(counts) / self._seen(present)[kind]))
+
+    def _seen(self, present: np.ndarray) -> np.ndarray:
+        return np.asarray(self.shares[:, present].sum(axis=1, dtype=float))
 
     def measures(
         self, z: np.ndarray, depth: np.ndarray, kind: np.ndarray, counts: sparse.csr_matrix | None, present: np.ndarray
@@ -44,9 +54,9 @@ class Profiles:
         distance = np.log(np.maximum(squares.min(axis=1) + (z**2).sum(axis=1), 1e-12))
         if counts is None or not len(self.shares):
             return np.array([[depth, distance]])
-        totals, seen = np.asarray(counts.sum(axis=1)).ravel(), self.shares[:, present].sum(axis=1, dtype=float)
-        surprise = _surprise(counts.indptr, counts.indices, counts.data, self.shares, kind, totals / seen[kind])
-        return np.array([[depth, distance], [np.log1p(totals), np.log(surprise + 4 * _MOST_SURPRISE)]])
+        sums, seen = totals(counts), self._seen(present)
+        surprise = _surprise(counts.indptr, counts.indices, counts.data, self.shares, kind, sums / seen[kind])
+        return np.array([[depth, distance], [np.log1p(sums), np.log(surprise + 4 * _MOST_SURPRISE)]])
 
 
 @dataclass(frozen=True)

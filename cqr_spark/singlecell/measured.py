@@ -8,7 +8,7 @@ from scipy import sparse
 
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.singlecell.batches import Batch, Part
-from cqr_spark.singlecell.genes import gather
+from cqr_spark.singlecell.genes import Gathering
 from cqr_spark.singlecell.targets import Target, protein_among
 from cqr_spark.singlecell.values import IN_WORDS, LARGEST_LOG, Values
 
@@ -93,7 +93,7 @@ class Measured:
                 kinds = IN_WORDS[wanted.holds], IN_WORDS[self.values.holds]
                 raise CQRError("The model's genes are {}, and these cells hold {}. Set layer.".format(*kinds))
             matrix = self.values.as_in(wanted, matrix)
-        return matrix @ gather(self.genes, [target.name for target in self._genes])
+        return Gathering.of(self.genes, [target.name for target in self._genes])(matrix)
 
     def _check(self, found: np.ndarray) -> None:
         scales = self.scales

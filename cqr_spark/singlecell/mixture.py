@@ -16,7 +16,7 @@ from cqr_spark.schema.columns import Inputs
 if TYPE_CHECKING:
     from cqr_spark.quantile_models.training import Training
 
-_GRID = np.r_[0.005, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 0.995]
+GRID = np.r_[0.005, 0.01, 0.025, np.arange(1, 20) / 20, 0.975, 0.99, 0.995]
 _POINTS, _RIDGE, _BLUR, _ANYTHING, _BORROWED, _MOST_CATEGORIES = 96, 30.0, 0.3, 0.01, 2.0, 30
 
 
@@ -38,7 +38,7 @@ class MixtureBand(BandDefaults):
 
     def shift(self, x: np.ndarray) -> np.ndarray:
         """Return what a cell's own features add, such as the background that grows with its depth."""
-        return np.asarray(np.einsum("i,ic->c", self.slopes, _centred(x, self.inputs, self.centres)))
+        return np.asarray(np.einsum("i,ic->c", self.slopes, centred(x, self.inputs, self.centres)))
 
     def predict(self, x: np.ndarray, inputs: Inputs) -> np.ndarray:
         shift, chances = self.shift(x), x[: len(self.means)]
@@ -53,7 +53,7 @@ class MixtureBand(BandDefaults):
 
     @property
     def grid(self) -> np.ndarray:
-        return _GRID
+        return GRID
 
     @property
     def used(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class MixtureBand(BandDefaults):
 def mixture_inputs(x: np.ndarray, ours: int, categorical: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Return the `MixtureBand.inputs`, and the unit of each.
 
-    The first `ours` rows are the `Reference`'s. They are in suitable units, and the last two are for `CellBand` alone.
+    The first `ours` rows are the `Reference`'s. They are in suitable units, and the last two are no inputs.
     """
     numbers = [(row, -1) for row in range(len(x)) if row not in categorical and row not in (ours - 2, ours - 1)]
     inputs = np.array(
@@ -87,9 +87,9 @@ def fit_mixtures(
 ) -> list[MixtureBand]:
     """Fit each target. The weights add up to about 1 over the copies of a cell."""
     x, y, weight, levels = training.x, training.y, training.weight, training.levels
-    centres = np.ma.masked_invalid(_read(x, inputs)).mean(axis=1).filled(0)
+    centres = centres_of(x, inputs)
     units = np.where(inputs[:, 0] < states, 1 / 3, units)
-    design, members = _centred(x, inputs, centres) / units[:, None], state == np.arange(states)[:, None]
+    design, members = centred(x, inputs, centres) / units[:, None], state == np.arange(states)[:, None]
     bands, known, solver = [], None, None
     for values in y:
         if known is None or not np.array_equal(known, np.isfinite(values)):
@@ -135,7 +135,11 @@ def _read(x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     return found
 
 
-def _centred(x: np.ndarray, inputs: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def centres_of(x: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    return np.asarray(np.ma.masked_invalid(_read(x, inputs)).mean(axis=1).filled(0))
+
+
+def centred(x: np.ndarray, inputs: np.ndarray, centres: np.ndarray) -> np.ndarray:
     found = _read(x, inputs)
     found -= centres[:, None]
     found[~np.isfinite(found)] = 0

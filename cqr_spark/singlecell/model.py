@@ -14,10 +14,10 @@ from cqr_spark.checks.validation import as_list, fold, refuse_unknown
 from cqr_spark.doubt.caveats import CAVEAT, Tally
 from cqr_spark.engines import is_spark, open_beside, open_table
 from cqr_spark.errors import CQRError, listing, suggestion
+from cqr_spark.fitting.labels import Labels
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.model import BuiltOnTable, CQRModel
 from cqr_spark.results import Drift, Evaluation
-from cqr_spark.schema.columns import Column
 from cqr_spark.scoring.tasks import Task
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings
 from cqr_spark.singlecell.annotate import add_to_obs, write_h5ad
@@ -298,7 +298,9 @@ class CellModel(BuiltOnTable):
         rule, given = scorer.quantiles.rule, self.settings["ceiling"]
         if rule.logged is None or not isinstance(given := given or {}, dict):
             return self.model
-        largest = table.totals({name: ("max", table.read(Column(name, "number"))) for name in self.targets})
+        largest = table.totals(
+            {str(t): ("max", own) for t, own in enumerate(Labels.of(scorer.quantiles).values(table))}
+        )
         raised = np.fmax(rule.ceiling, largest.iloc[0].to_numpy(float))
         rule = replace(rule, ceiling=np.where(np.isin(self.targets, list(given)), rule.ceiling, raised))
         scorer = replace(scorer, quantiles=replace(scorer.quantiles, rule=rule))

@@ -2,6 +2,7 @@
 
 import glob
 import re
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -103,7 +104,8 @@ def _read_mtx(path: Path) -> Any:
 
     features, barcodes = table("features.tsv", "genes.tsv"), table("barcodes.tsv")[0]
     var = pd.DataFrame({"gene_ids": features[0], "feature_types": features.get(2, "Gene Expression")})
-    counts = sparse.csr_matrix(mmread(file("matrix.mtx", ".mtx") if path.is_dir() else path).T)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Either kind of matrix will do.
+        counts = sparse.csr_matrix(mmread(file("matrix.mtx", ".mtx") if path.is_dir() else path).T)
     if counts.shape != (len(barcodes), len(var)):
         raise CQRError(
             f"In {path}, the matrix is not {len(var):,} features by {len(barcodes):,} barcodes, as the lists are."

@@ -14,7 +14,7 @@ from cqr_spark.schema.categories import Categories
 from cqr_spark.schema.columns import Column, Header
 from cqr_spark.singlecell.batches import Batch, Part
 from cqr_spark.singlecell.embedding import Projection
-from cqr_spark.singlecell.genes import gather
+from cqr_spark.singlecell.genes import Gathering
 from cqr_spark.singlecell.reference import DEPTH_CLASS, KIND, PREDICTED, Reference, agreement
 from cqr_spark.singlecell.values import IN_WORDS, Values, to_total
 
@@ -27,7 +27,7 @@ class Reading:
     """`holds` and `total` are as for a `Reference`."""
 
     values: Values
-    to_model: sparse.csr_matrix
+    to_model: Gathering
     holds: str
     total: float
     embedding: str | None
@@ -43,13 +43,14 @@ class Reading:
 
     def __call__(self, batch: Batch) -> sparse.csr_matrix:
         if self.embedding:
-            if (own := batch.embedded(self.embedding)).shape[1] != self.to_model.shape[0] or not np.isfinite(own).all():
-                size = self.to_model.shape[0]
+            if (own := batch.embedded(self.embedding)).shape[1] != self.to_model.places.size or not np.isfinite(
+                own
+            ).all():
+                size = self.to_model.places.size
                 raise CQRError(f"The embedding {self.embedding!r} must have {size} numbers for each cell, as at fit.")
             return sparse.csr_matrix(own)
         plain = self.values.counts if self.holds == "counts" else self.values.unlogged
-        found = plain(batch.matrix) @ self.to_model
-        found.sort_indices()  # So that the order of a file's genes changes no rounding.
+        found = self.to_model(plain(batch.matrix))
         return to_total(found, self.total) if self.holds == "linear" else found
 
 
@@ -60,7 +61,7 @@ class Features:
     reference: Reference
     reading: Reading
     projection: Projection
-    kinds: np.ndarray
+    kinds: list[list[Any]]
     """As `Reference.kinds`, but those that calibration had."""
     label: str | None
     """The sample's own column of labels, if it has one that can be used."""
@@ -75,10 +76,13 @@ class Features:
         projection = reference.embedding.seeing(_or_filtered(reference, present, part))
         _report_genes(reference, present, projection, names)
         total = reference.total * projection.share
-        reading = Reading(values, gather(names, reference.genes), reference.holds, total, embedding)
+        reading = Reading(values, Gathering.of(names, reference.genes), reference.holds, total, embedding)
         guessed, given = reference.kinds
         had = np.isin(reference.kinds, calibrated)
-        kinds = np.array([np.where(had[0] | ~had[1], guessed, given), np.where(had[1], given, None)])
+        kinds = [
+            list(np.where(had[0] | ~had[1], guessed, given)),
+            [one if ok else None for one, ok in zip(given, had[1])],
+        ]
         header = Header((name, "text") for name in part.obs_names)
         label = header.find(reference.label) if reference.label and reference.label in header and had[1].any() else None
         features = cls(reference, reading, projection, kinds, label)
@@ -109,7 +113,7 @@ class Features:
         if self.label is None:
             return np.full(cells, -1)
         given = self._types.codes(batch.text(self.label))
-        return np.where(pd.isna(self.kinds[1, given]), -1, given)
+        return np.where(pd.isna(self.kinds[1])[given], -1, given)
 
     def _agrees(self, head: Batch) -> bool:
         """Another study's cluster 3 is not the reference's."""

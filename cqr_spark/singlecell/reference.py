@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -10,7 +11,7 @@ from cqr_spark.singlecell.embedding import Embedding, Projection
 from cqr_spark.singlecell.likeness import Limits, Profiles
 from cqr_spark.singlecell.states import States
 
-DISTANCE = "distance from the reference"
+SIZE, DISTANCE = "log of counts", "distance from the reference"
 KIND, DEPTH_CLASS, PREDICTED = "kind of cell", "class of depth", "cqr_spark predicted"
 """Cells are calibrated in groups of the first two of these columns."""
 _DEPTHS = {"very shallow": -2.2, "shallow": -1.3, "medium": -0.5, "deep": np.inf}
@@ -44,7 +45,7 @@ class Reference:
     def names(self) -> list[str]:
         states, components = len(self.type_of), self.embedding.loadings.shape[1]
         own = [*(f"state {i + 1}" for i in range(states)), *(f"expression {i + 1}" for i in range(components))]
-        return [*own, "log of depth", "excess of depth", DISTANCE]
+        return [*own, "log of depth", SIZE, DISTANCE]
 
     @cached_property
     def kinds(self) -> np.ndarray:
@@ -60,10 +61,10 @@ class Reference:
         kind = type_chances(chances, self.type_of).argmax(axis=1)
         distance = self.limits.distance(self.profiles.measures(z, depth, kind, counts, projection.present))
         distance += _UNSEEN * (1 - projection.seen) ** 2  # Genes that are missing hide how a cell differs.
-        return np.column_stack([chances, z, depth, projection.excess(values), distance])
+        return np.column_stack([chances, z, depth, self.profiles.size(values, kind, projection.present), distance])
 
     def columns(
-        self, features: np.ndarray, given: np.ndarray, kinds: np.ndarray | None = None
+        self, features: np.ndarray, given: np.ndarray, kinds: list[list[Any]] | None = None
     ) -> dict[str, np.ndarray]:
         """Return what a model reads. `given` is each cell's own type, or -1, and makes that type's states likelier."""
         states, told = len(self.type_of), given >= 0
@@ -73,7 +74,7 @@ class Reference:
             own = (features[told, :states] + 1e-3) * np.where(self.type_of == given[told, None], 1, _AGAINST_A_LABEL)
             features[told, :states] = own / own.sum(axis=1, keepdims=True)
         return dict(zip(self.names, np.ascontiguousarray(features.T))) | {
-            KIND: (self.kinds if kinds is None else kinds)[told.astype(int), np.where(told, given, predicted)],
+            KIND: np.array(kinds or self.kinds, object)[told.astype(int), np.where(told, given, predicted)],
             DEPTH_CLASS: np.array(list(_DEPTHS), object)[np.searchsorted(list(_DEPTHS.values()), features[:, -3])],
             PREDICTED: np.array(self.types, object)[predicted],
         }

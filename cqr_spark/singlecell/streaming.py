@@ -9,17 +9,22 @@ from cqr_spark.engines.spark.exchange import Parcel, distribute, spark_schema
 from cqr_spark.engines.spark.session import get_session
 
 
-def streamed(table: Callable[[int, slice], pa.Table], ranges: list[tuple[int, slice]], on_disk: bool) -> DataFrame:
-    """`table` reads a range of one sample. What executors cannot open, or is only one range, is read here."""
+def streamed(
+    read: Callable[..., pa.Table], batch: Callable[[int, slice], tuple], ranges: list[tuple[int, slice]], on_disk: bool
+) -> DataFrame:
+    """Return ``read(*batch(sample, rows))`` of each range. `read` is a dataclass, and is broadcast.
+
+    What executors cannot open, or is only one range, is read here.
+    """
     spark = get_session()
     if not on_disk or len(ranges) == 1:
-        return distribute(spark, pa.concat_tables(table(*one) for one in ranges))
-    schema, parcel = table(0, slice(0, 1)).schema, Parcel(spark, table)
+        return distribute(spark, pa.concat_tables(read(*batch(*one)) for one in ranges))
+    schema, parcel = read(*batch(0, slice(0, 1))).schema, Parcel(spark, read)
     safe = pa.schema((f"c{i}", kind) for i, kind in enumerate(schema.types))
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for number in (number for batch in batches for number in batch["id"].to_pylist()):
-            yield from parcel.open()(*ranges[number]).rename_columns(safe.names).cast(safe).to_batches()
+        for number in (number for own in batches for number in own["id"].to_pylist()):
+            yield from parcel.open()(*batch(*ranges[number])).rename_columns(safe.names).cast(safe).to_batches()
 
     numbers = spark.range(0, len(ranges), 1, max(min(len(ranges), 8), len(ranges) // 4))
     return numbers.mapInArrow(run, spark_schema(safe)).toDF(*schema.names)

@@ -35,6 +35,7 @@ from cqr_spark.singlecell.copies import Copies
 from cqr_spark.singlecell.learning import Cells, learn_reference
 from cqr_spark.singlecell.measured import Scales
 from cqr_spark.singlecell.mixture import fit_mixtures, mixture_inputs
+from cqr_spark.singlecell.rates import fit_rate
 from cqr_spark.singlecell.reference import DEPTH_CLASS, KIND, Reference
 from cqr_spark.singlecell.settings import CellSettings
 from cqr_spark.singlecell.targets import Target
@@ -112,9 +113,11 @@ class Trainer:
         groups = [KIND, DEPTH_CLASS, *(name for name in s.calibrate_by if name != reference.label)]
         found = calibrated(np.flatnonzero(copies.is_plain), bool(reference.label), groups, taught)
         watched = calibrated(np.arange(len(rows.cells)), False, [], Taught(False, doubts=False))
+        # States and components are a little different out of fold, so only the other features are compared one by one.
+        bins = watched.bins and watched.bins.only(watched.bins.features >= len(reference.names) - 3)
         missing = {name: int(count) for name, count in zip(s.targets, np.isnan(cells.y).sum(axis=0)) if count}
         summary = {"training_rows": len(cells), "unlabelled_rows": missing, "calibration_rows": len(rows.cells)}
-        return reference, CQRModel(s.model_dump(), summary, replace(found, bins=watched.bins)), watched.localisations
+        return reference, CQRModel(s.model_dump(), summary, replace(found, bins=bins)), watched.localisations
 
     def _rule(self, cells: Cells, others: Cells | None) -> Rule:
         """Counts get a floor of 0 and whole-number bounds, and no bound of a protein passes its largest count."""
@@ -171,18 +174,19 @@ class Trainer:
         return Training(s.targets, _encoded(encoder, frame), y, unit, list(encoder.categories), levels, s.seed, weight)
 
     def _bands(self, whole: Training, kept: np.ndarray, state: np.ndarray, reference: Reference) -> list[Band]:
+        logged, row = self.scales.counts.tolist(), len(reference.names) - 1
+        genes = [target.kind == "gene" for target in self.targets]
+        (training := whole.rows(order := np.random.default_rng(whole.seed).permutation(np.flatnonzero(kept)))).check()
         inner: list[Any]
         if self.model:
-            (training := whole.rows(np.random.default_rng(whole.seed).permutation(np.flatnonzero(kept)))).check()
             inner = for_each_here(len(whole.targets), self.model.fit_band, training)
         else:
-            (training := whole.rows(kept)).check()
-            inputs = mixture_inputs(whole.x, len(reference.names), whole.categorical)
-            inner = fit_mixtures(training, state[kept], len(reference.type_of), *inputs)
-        logged = self.scales.counts.tolist()
+            inputs = len(reference.type_of), *mixture_inputs(whole.x, len(reference.names), whole.categorical)
+            inner = [*fit_mixtures(training, state[order], *inputs)]
+            for t in np.flatnonzero(np.logical_and(genes, logged)).tolist() if reference.holds == "counts" else []:
+                inner[t] = fit_rate(training, t, row - 1, *inputs)
         return [
-            CellBand.around(band, len(reference.names) - 1, y, log, log and target.kind == "gene")
-            for band, y, log, target in zip(inner, training.y, logged, self.targets)
+            CellBand.around(band, training.x, row, y, *own) for band, y, *own in zip(inner, training.y, logged, genes)
         ]
 
     def _trained(self, reference: Reference, cells: Cells, encoder: Encoder) -> TrainedRows:

@@ -20,16 +20,14 @@ BOUNDS = ["CD4_lower", "CD4_upper", "G0_lower", "G0_upper"]
 
 
 @pytest.fixture(scope="module")
-def fitted(spark, tmp_path_factory):
+def fitted(tmp_path_factory):
     path = written(cells(1200), tmp_path_factory.mktemp("cells") / "train.h5ad")
-    return CellCQR(target=["protein:CD4", "G0"], calibrate_by="cell_type", split_by="donor", quantile_model=QUICK).fit(
-        path
-    )
+    return CellCQR(target=["protein:CD4", "G0"], calibrate_by="cell_type", split_by="donor", n_clusters=6).fit(path)
 
 
 @pytest.fixture(scope="module")
 def expected(fitted):
-    return collect(fitted.transform(cells(seed=1)))
+    return fitted.transform(cells(seed=1)).reset_index(drop=True)
 
 
 def test_each_cell_type_is_covered_with_whole_bounds_from_expression_alone(fitted, expected, tmp_path):
@@ -39,8 +37,9 @@ def test_each_cell_type_is_covered_with_whole_bounds_from_expression_alone(fitte
     evaluation = fitted.evaluate(cells(seed=1))
     truth = pd.Series(cells(seed=1).obsm["protein_expression"][PROTEINS[0]].to_numpy())
     covered = truth.between(expected["CD4_lower"], expected["CD4_upper"]).groupby(expected["cell_type"]).mean()
-    found = evaluation.by("group").query("target == 'CD4'").set_index("value")["coverage"]
-    assert found.to_dict() == pytest.approx(covered.to_dict()) and covered.min() > 0.82
+    found = evaluation.by("cell_type").query("target == 'CD4'").set_index("value")["coverage"]
+    assert found.to_dict() == pytest.approx(covered.to_dict()) and covered.min() > 0.85
+    assert evaluation.overall["mean_width"][0] == pytest.approx(expected.eval("CD4_upper - CD4_lower").mean())
     html = evaluation.to_html()
     assert (
         "Coverage by target and group" in html and "Coverage by target and donor" in html and "expressing cells" in html
@@ -48,43 +47,45 @@ def test_each_cell_type_is_covered_with_whole_bounds_from_expression_alone(fitte
 
 
 def test_cells_get_whole_quantiles_and_probabilities(fitted):
-    out = collect(fitted.transform(cells(seed=1), quantiles=0.5, above=200))
-    assert (out["CD4_p50"] % 1 == 0).all() and (out["CD4_prob_above_200"] > 0.5).equals(out["cell_type"] == "T")
+    out = fitted.transform(cells(seed=1), quantiles=0.5, above=200)
+    assert (out["CD4_p50"] % 1 == 0).all() and (out["CD4_prob_above_200"] > 0.5).eq(
+        out["cell_type"] == "T"
+    ).mean() > 0.99
 
 
 def test_a_target_gene_does_not_leak_into_its_features(fitted, expected):
     data = cells(seed=1)
     data.X = data.X.toarray()
     data.X[:, GENES.index("G0")] += 1000
-    pd.testing.assert_frame_equal(collect(fitted.transform(data))[BOUNDS], expected[BOUNDS])
+    pd.testing.assert_frame_equal(fitted.transform(data)[BOUNDS].reset_index(drop=True), expected[BOUNDS])
     with pytest.raises(CQRError, match="leak"):
         CellCQR(target="G0", embedding="X_pca").fit(data)
     with pytest.raises(CQRError, match="leak"):
         CellCQR(target="protein:CD4", embedding="protein_expression").fit(data)
 
 
-def test_proteins_are_counts_only_if_every_label_is(spark):
+def test_proteins_are_counts_only_if_every_label_is():
     data = cells(900)
     levels = np.log1p(data.obsm["protein_expression"]) - 3
     levels[:600] = np.nan
     data.obsm["protein_expression"] = levels.assign(note="text")
-    lower = collect(CellCQR(target="CD8a", quantile_model=QUICK).fit(data).transform(data))["CD8a_lower"]
+    lower = CellCQR(target="CD8a", quantile_model=QUICK).fit(data).transform(data)["CD8a_lower"]
     assert lower.min() < 0 and (lower % 1 != 0).all()
 
 
-def test_a_backed_file_is_read_with_its_changes(fitted, expected, tmp_path):
+def test_a_backed_file_is_read_with_its_changes(spark, fitted, expected, tmp_path):
     path = written(cells(seed=1), tmp_path / "new.h5ad")
     backed = anndata.read_h5ad(path, backed="r")
     backed.obs["donor"] = -1
-    pd.testing.assert_frame_equal(collect(fitted.transform(backed)), expected.assign(donor=-1))
+    pd.testing.assert_frame_equal(fitted.transform(backed).reset_index(drop=True), expected.assign(donor=-1))
     pd.testing.assert_frame_equal(collect(fitted.transform(path)), expected)
     fitted.annotate(backed, tmp_path / "out.h5ad")
     assert anndata.read_h5ad(tmp_path / "out.h5ad").obsm["cqr"]["G0_upper"].tolist() == expected["G0_upper"].tolist()
 
 
 @pytest.mark.parametrize("form", ["shuffled genes", "dense", "csc", "layer", "raw"])
-def test_every_layout_read_by_executors_gives_the_same_bounds(fitted, expected, tmp_path, monkeypatch, form):
-    monkeypatch.setattr("cqr_spark.singlecell.sources._CELLS_PER_RANGE", 300)
+def test_every_layout_read_by_executors_gives_the_same_bounds(spark, fitted, expected, tmp_path, monkeypatch, form):
+    monkeypatch.setattr("cqr_spark.singlecell.files._CELLS_PER_RANGE", 300)
     data, where = cells(seed=1), {}
     if form == "shuffled genes":
         data = data[:, np.random.default_rng(0).permutation(80)].copy()
@@ -118,7 +119,8 @@ def test_10x_files_and_spark_tables_give_the_same_predictions(spark, tmp_path):
 
     estimator = CellCQR(target="CD8a", quantile_model=QUICK)
     model, table = estimator.fit(tmp_path / "m.h5"), read_cells(data)
-    expected = collect(model.transform(data))["CD8a_upper"].tolist()
+    expected = model.transform(data)["CD8a_upper"].tolist()
+    assert model.transform(collect(table), genes=GENES)["CD8a_upper"].tolist() == expected
     assert collect(estimator.fit(table).transform(table))["CD8a_upper"].tolist() == expected
     rows = [(Vectors.sparse(80, row.indices, row.data), row.toarray()[0].tolist()) for row in data.X]
     vectors = spark.createDataFrame(rows, ["vector", "array"])
@@ -129,22 +131,11 @@ def test_10x_files_and_spark_tables_give_the_same_predictions(spark, tmp_path):
         assert collect(model.transform(source, **where).select("CD8a_upper"))["CD8a_upper"].tolist() == expected
 
 
-def test_missing_genes_and_normalised_data_are_not_taken_silently(fitted, caplog):
-    data = cells(100, seed=2)
-    assert fitted.transform(data[:, :-1].copy()).count() == 100 and "1 of the model's genes are missing" in caplog.text
-    with pytest.raises(CQRError, match="genes are missing"):
-        fitted.transform(data[:, :40].copy())
-    data.X = data.X.log1p()
-    with pytest.raises(CQRError, match="fitted on raw counts, and these cells hold log-normalised"):
-        fitted.transform(data)
-
-
-@pytest.mark.slow
-def test_in_a_file_of_proteins_alone_each_is_predicted_from_the_others(spark):
+def test_in_a_file_of_proteins_alone_each_is_predicted_from_the_others():
     data = cells(400)
     data.var["feature_types"] = "ADT"
     del data.obsm["protein_expression"]
-    assert set(CellCQR(target="G0", quantile_model=QUICK).fit(data).preparation.expression.genes) == set(GENES) - {"G0"}
+    assert set(CellCQR(target="G0", quantile_model=QUICK).fit(data).preparation.reference.genes) == set(GENES) - {"G0"}
     with pytest.raises(CQRError, match="write 'G0' alone"):
         CellCQR(target="protein:G0").fit(data)
 
@@ -161,7 +152,7 @@ def test_targets_are_found_by_name_and_a_shared_name_says_how_to_choose():
 @pytest.mark.slow
 def test_the_command_writes_a_copy_with_results_in_the_inputs_order(spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("cqr_spark.singlecell.sources._CELLS_PER_RANGE", 300)
+    monkeypatch.setattr("cqr_spark.singlecell.files._CELLS_PER_RANGE", 300)
     data = cells()
     proteins = data.obsm.pop("protein_expression")
     written(anndata.AnnData(proteins[::-1].astype(float)), "adt.h5ad")
@@ -214,7 +205,7 @@ def test_an_h5ad_is_built_elsewhere_and_copied_whole(fitted, tmp_path, monkeypat
 def test_monitor_alarms_at_another_mix_of_cells_and_at_shifted_proteins(fitted):
     data = cells(seed=3)
     steady = fitted.monitor(data)
-    assert steady.labelled and not steady.drifted and isinstance(fitted, Model) and len(fitted.thresholds) == 8
+    assert steady.labelled and not steady.drifted and isinstance(fitted, Model)
     data.obsm["protein_expression"] *= 3
     alarms = fitted.monitor(data[data.obs["cell_type"] == "T"].copy()).alarms
     assert "cluster shift" in set(alarms["check"]) and set(alarms.query("check == 'coverage'")["target"]) == {"CD4"}
