@@ -112,6 +112,7 @@ def cite(folder, label=None):
             "least coverage": own.groupby("protein")["covered"].mean().min(),
             "in own type": own[own["own"]].groupby("protein")["covered"].mean().min(),
             "most called negative": calls["negative"].max(),
+            "of": calls["negative"].idxmax(),
             "CD3 positive": calls["positive"]["CD3"],
             "CD19 positive": calls["positive"]["CD19"],
             "caveats": own["caveat"].mean(),

@@ -7,14 +7,23 @@ from cqr_spark.cli import options
 from cqr_spark.cli.console import progress
 from cqr_spark.cli.guards import check_places, tables_read
 from cqr_spark.engines.spark.session import SMALL_JOB, job_session
-from cqr_spark.storage.paths import is_ordinary
+from cqr_spark.singlecell.places import sample_paths
+from cqr_spark.storage.paths import is_ordinary, local_path
 from cqr_spark.tables.locations import list_table
 
 _SMALL_BYTES = 8_000_000
 
 
+def _size(place: str) -> float:
+    if not is_ordinary(place):
+        return _SMALL_BYTES
+    if samples := sample_paths(str(local_path(place))):
+        return sum(one.stat().st_size if one.is_file() else _SMALL_BYTES for one in samples)
+    return list_table(place).size
+
+
 def run(job: options.Job) -> None:
-    sizes = [list_table(place).size if is_ordinary(place) else _SMALL_BYTES for place in tables_read(job).values()]
+    sizes = list(map(_size, tables_read(job).values()))
     check_places(job, None)
     # The JVM takes seconds to start, and LightGBM and Numba to import. They can do so side by side.
     slow = (

@@ -112,6 +112,7 @@ class Trainer:
         taught = Taught(True, self._trained(reference, cells, encoder), doubts=bool(s.features))
         groups = [KIND, DEPTH_CLASS, *(name for name in s.calibrate_by if name != reference.label)]
         found = calibrated(np.flatnonzero(copies.is_plain), bool(reference.label), groups, taught)
+        found = found if self.model else _never_narrowing(found)
         watched = calibrated(np.arange(len(rows.cells)), False, [], Taught(False, doubts=False))
         # States and components are a little different out of fold, so only the other features are compared one by one.
         bins = watched.bins and watched.bins.only(watched.bins.features >= len(reference.names) - 3)
@@ -196,6 +197,12 @@ class Trainer:
         tables = [self._table(reference, rows, plain.cell, told) for told in {False, bool(reference.label)}]
         hashes = [row_hashes(_encoded(encoder, own), cells.y[own.index].T) for own in tables]
         return TrainedRows(encoder, self.s.targets, np.unique(np.concatenate(hashes)), True)
+
+
+def _never_narrowing(state: State) -> State:
+    """Where shallow cells could be of two types, a negative threshold would give up the rarer one for the commoner."""
+    thresholds = replace(state.scorer.thresholds, q=np.maximum(state.scorer.thresholds.q, 0))
+    return replace(state, scorer=replace(state.scorer, thresholds=thresholds))
 
 
 def capped(s: Settings, targets: list[Target], counts: Any) -> np.ndarray:
