@@ -1,4 +1,4 @@
-"""Single-cell quality: `python -m benchmarks.single_cell DATA cite|transfer|studies|files`."""
+"""Single-cell quality: `python -m benchmarks.single_cell DATA cite|transfer|picture|studies|files`."""
 
 import sys
 import tempfile
@@ -145,6 +145,18 @@ def transfer(folder):
             shares = {call: (calls == call).mean() for call in ("negative", "positive")}
             results.append(own | shares | {"caveats": out["caveat"].notna().mean()})
     show(results)
+
+
+def picture(folder):
+    """Draw the picture of docs/marker-calls.md, by the guide's own code."""
+    import matplotlib.pyplot as plt
+
+    reference, test, rng = next(splits(blood(folder)))
+    query, guide = changed(test, rng, depth=0.5), Path(__file__).parents[1] / "docs/marker-calls.md"
+    CellCQR(target="protein:*", calibrate_by="cell_type").fit(reference).annotate(query, calls=True)
+    plt.switch_backend("agg")
+    exec(guide.read_text().split("```py\n")[1].split("```")[0], {"query": query})
+    plt.savefig(guide.with_suffix(".png"), dpi=60, bbox_inches="tight")
 
 
 def studies(folder):

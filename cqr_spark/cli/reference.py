@@ -8,7 +8,7 @@ from cqr_spark.checks.validation import Checked
 from cqr_spark.cli import options
 from cqr_spark.forecasting.settings import ForecastSettings
 from cqr_spark.settings import IntervalSettings, Settings
-from cqr_spark.singlecell.settings import CellSettings
+from cqr_spark.singlecell.settings import CallSettings, CellSettings
 from cqr_spark.tables.settings import CsvSettings
 
 _INTRODUCTION = """# Settings
@@ -23,11 +23,12 @@ _GROUPS: list[tuple[str, type[Checked], list]] = [
     ("Intervals: `CQR`, `CellCQR`, `Forecaster`, `fit` and `forecast`", IntervalSettings, []),
     ("Tables: `CQR`, `CellCQR` and `fit`", Settings, [IntervalSettings]),
     ("Single cell: `CellCQR`, and jobs on cells", CellSettings, []),
+    ("Marker calls: `transform`, `annotate` and `predict`, on cells", CallSettings, []),
     ("Forecasting: `Forecaster` and `forecast`", ForecastSettings, [IntervalSettings]),
     ("CSV input", CsvSettings, []),
     ("Every job", options.Job, []),
     *(
-        (f"`{name}`", job, [Settings, ForecastSettings, CellSettings, CsvSettings, options.Job])
+        (f"`{name}`", job, [Settings, ForecastSettings, CellSettings, CallSettings, CsvSettings, options.Job])
         for name, job in options.JOBS.items()
     ),
 ]

@@ -71,9 +71,8 @@ def learn_out_of_fold(
     for k in np.unique(fold):
         (states, profiles), own = learnt(of_row != k), of_row == k
         chances[own] = states.chances(z[own], depth[own])
-        counts = everything.capped(copies.values[own]) if holds == "counts" else None
         kind = type_chances(chances[own], type_of).argmax(axis=1)
-        measures[..., own] = profiles.measures(z[own], depth[own], kind, counts, everything.present)
+        measures[..., own] = profiles.measures(z[own], depth[own], kind, copies.values[own], everything)
     limits = Limits.of(measures)
     states, profiles = learnt(np.ones(len(z), bool))
     size = profiles.size(copies.values, np.zeros(len(z), np.int64), everything.present)

@@ -8,14 +8,10 @@ import pandas as pd
 from scipy import sparse
 
 from cqr_spark.errors import CQRError
-from cqr_spark.singlecell.values import times_rows
+from cqr_spark.runtime.jit import kernel
+from cqr_spark.singlecell.values import times_rows, totals
 
 _RARE, _DAMPING, _CAUTION, _DEEPEST = 0.3, 0.3, 0.3, 0.5
-
-
-def damped(counts: sparse.csr_matrix) -> sparse.csr_matrix:
-    """The logarithm keeps a burst of one gene from deciding what a cell is."""
-    return sparse.csr_matrix((np.log1p(counts.data), counts.indices, counts.indptr), counts.shape)
 
 
 @dataclass(frozen=True)
@@ -68,9 +64,9 @@ class Projection:
         loadings = self.embedding.loadings
         return float(np.sum(loadings[self.present[self.embedding.chosen]] ** 2) / np.sum(loadings**2))
 
-    def capped(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
-        totals = np.asarray(counts.sum(axis=1)).ravel() / self.share
-        return times_rows(counts, np.minimum(self.embedding.most / np.maximum(totals, 1), 1))
+    def caps(self, counts: sparse.csr_matrix) -> np.ndarray:
+        """Return what each cell's counts are multiplied by, to be no deeper than `most`."""
+        return np.asarray(np.minimum(self.embedding.most * self.share / np.maximum(totals(counts), 1e-9), 1))
 
     def __call__(self, counts: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
         """Return ``[cell, component]``, and each cell's depth: the logarithm of how much it shows, against the usual.
@@ -80,9 +76,11 @@ class Projection:
         own, (loadings, offset) = self.embedding, self._solved
         if not own.usual:
             return counts[:, own.chosen] @ loadings - offset, np.zeros(counts.shape[0])
-        values = damped(self.capped(counts))
-        sizes = np.asarray(values.sum(axis=1)).ravel() / self.share
-        z = values[:, own.chosen] @ loadings / np.maximum(sizes, 1)[:, None] - offset * (sizes > 0)[:, None]
+        places = np.full(len(own.centre), -1)
+        places[own.chosen] = np.arange(len(own.chosen))
+        sums, sizes = _damped_product(counts.indptr, counts.indices, counts.data, self.caps(counts), places, loadings)
+        sizes /= self.share
+        z = sums / np.maximum(sizes, 1)[:, None] - offset * (sizes > 0)[:, None]
         depth = np.minimum(np.log(np.maximum(sizes * self.seen, 1) / own.usual), _DEEPEST)
         return z * np.exp(depth / 2)[:, None], depth
 
@@ -119,8 +117,31 @@ def learn_embedding(counts: sparse.csr_matrix, is_scaled: bool, genes: int, comp
     return replace(own, loadings=loadings, unit=float(spreads[:8].mean()))
 
 
+@kernel()
+def _damped_product(
+    starts: np.ndarray,
+    genes: np.ndarray,
+    counts: np.ndarray,
+    caps: np.ndarray,
+    places: np.ndarray,
+    loadings: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return ``log1p(counts * caps)[:, chosen] @ loadings``, and each cell's sum of those logarithms."""
+    sums, sizes, known = np.zeros((len(caps), loadings.shape[1])), np.zeros(len(caps)), np.log1p(np.arange(256.0))
+    for cell in range(len(caps)):
+        for i in range(starts[cell], starts[cell + 1]):
+            count, place = counts[i] * caps[cell], places[genes[i]]
+            value = known[int(count)] if count < 256 and count == int(count) else np.log1p(count)
+            sizes[cell] += value
+            if place >= 0:
+                for k in range(loadings.shape[1]):
+                    sums[cell, k] += value * loadings[place, k]
+    return sums, sizes
+
+
 def _shares(counts: sparse.csr_matrix) -> tuple[sparse.csr_matrix, np.ndarray]:
-    values = damped(counts)
+    """The logarithm damps counts, which keeps a burst of one gene from deciding what a cell is."""
+    values = counts.log1p()
     sizes = np.asarray(values.sum(axis=1)).ravel()
     return times_rows(values, 1 / np.maximum(sizes, 1e-9)), sizes
 

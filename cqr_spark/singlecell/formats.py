@@ -184,9 +184,8 @@ def read_rows(matrix: Any, rows: Rows) -> sparse.csr_matrix:
     else:
         blocks = np.split(rows, np.flatnonzero(np.diff(rows // _BLOCK_CELLS)) + 1)
         found = sparse.vstack([read_rows(matrix, slice(own[0], own[-1] + 1))[own - own[0]] for own in blocks])
-    found = sparse.csr_matrix(found.astype(float))
-    found.sum_duplicates()
-    return found
+    found = sparse.csr_matrix(found if sparse.issparse(found) else found.astype(float))
+    return sparse.csr_matrix((found.data.astype(float), found.indices, found.indptr), found.shape)
 
 
 def with_shared_obs(own: pd.DataFrame, shared: pd.DataFrame) -> pd.DataFrame:

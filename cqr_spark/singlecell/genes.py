@@ -7,7 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from cqr_spark.runtime.jit import kernel
+
 _ENSEMBL = re.compile(r"(ENS[A-Z]*G\d{6,})(\.\d+)?")
+_BIT = np.zeros(67, np.int64)
+"""Which power of 2 leaves each remainder, when it is divided by 67."""
+_BIT[[2**k % 67 for k in range(64)]] = range(64)
 _SYMBOLS = re.compile("symbol|name", re.IGNORECASE)
 
 
@@ -59,12 +64,34 @@ class Gathering:
         return cls(pd.Index(wanted).get_indexer(names).astype(np.int32), len(wanted))
 
     def __call__(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
-        found = np.flatnonzero(self.places >= 0)
-        out = matrix @ sparse.csr_matrix(
-            (np.ones(len(found)), (found, self.places[found])), (len(self.places), self.width)
-        )
-        out.sort_indices()  # So that the order of a file's genes changes no rounding.
-        return out
+        parts = _gathered(matrix.indptr, matrix.indices, matrix.data, self.places, self.width)
+        return sparse.csr_matrix(parts, (matrix.shape[0], self.width))
+
+
+@kernel()
+def _gathered(
+    starts: np.ndarray, genes: np.ndarray, values: np.ndarray, places: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's genes come out in the wanted order, so that a file's own order changes no rounding.
+
+    A bit marks each gene that the cell has, and reading those in turn is several times as quick as sorting.
+    """
+    data, found, ends = np.empty(len(values)), np.empty(len(values), np.int32), np.zeros(len(starts), starts.dtype)
+    sums, marks, count, one = np.zeros(width), np.zeros(width // 64 + 1, np.uint64), 0, np.uint64(1)
+    for cell in range(len(starts) - 1):
+        for i in range(starts[cell], starts[cell + 1]):
+            place = places[genes[i]]
+            if place >= 0 and values[i] != 0:
+                sums[place] += values[i]
+                marks[place >> 6] |= one << np.uint64(place & 63)
+        for word in range(len(marks)):
+            while marks[word]:
+                place = 64 * word + _BIT[(marks[word] & ~(marks[word] - one)) % np.uint64(67)]
+                data[count], found[count], sums[place] = sums[place], place, 0.0
+                marks[word] &= marks[word] - one
+                count += 1
+        ends[cell + 1] = count
+    return data[:count], found[:count], ends
 
 
 def _are_ids(names: list[str]) -> bool:

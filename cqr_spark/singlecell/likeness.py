@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from cqr_spark.runtime.jit import kernel
+from cqr_spark.singlecell.embedding import Projection
 from cqr_spark.singlecell.values import totals
 
 _DISPERSION, _LEAST_SURPRISE, _MOST_SURPRISE, _BORROWED = 0.5, 3.0, 12.0, 2e4
@@ -46,16 +47,17 @@ class Profiles:
         return np.asarray(self.shares[:, present].sum(axis=1, dtype=float))
 
     def measures(
-        self, z: np.ndarray, depth: np.ndarray, kind: np.ndarray, counts: sparse.csr_matrix | None, present: np.ndarray
+        self, z: np.ndarray, depth: np.ndarray, kind: np.ndarray, counts: sparse.csr_matrix, projection: Projection
     ) -> np.ndarray:
         """Return ``[(distance, surprise), (what it depends on, its logarithm), cell]``."""
         reach = np.exp(depth / 2)[:, None]
         squares = reach**2 * (self.centres**2).sum(axis=1) - 2 * reach * np.einsum("ci,si->cs", z, self.centres)
         distance = np.log(np.maximum(squares.min(axis=1) + (z**2).sum(axis=1), 1e-12))
-        if counts is None or not len(self.shares):
+        if not len(self.shares):
             return np.array([[depth, distance]])
-        sums, seen = totals(counts), self._seen(present)
-        surprise = _surprise(counts.indptr, counts.indices, counts.data, self.shares, kind, sums / seen[kind])
+        caps, seen = projection.caps(counts), self._seen(projection.present)
+        sums = totals(counts) * caps
+        surprise = _surprise(counts.indptr, counts.indices, counts.data, caps, self.shares, kind, sums / seen[kind])
         return np.array([[depth, distance], [np.log1p(sums), np.log(surprise + 4 * _MOST_SURPRISE)]])
 
 
@@ -90,14 +92,23 @@ class Limits:
 
 @kernel()
 def _surprise(
-    starts: np.ndarray, genes: np.ndarray, counts: np.ndarray, shares: np.ndarray, kind: np.ndarray, size: np.ndarray
+    starts: np.ndarray,
+    genes: np.ndarray,
+    counts: np.ndarray,
+    caps: np.ndarray,
+    shares: np.ndarray,
+    kind: np.ndarray,
+    size: np.ndarray,
 ) -> np.ndarray:
     """Add up the negative binomial deviance of each cell's counts that are too high. No one gene can count for much."""
     out, shape = np.zeros(len(kind)), 1 / _DISPERSION
     for cell in range(len(kind)):
         for i in range(starts[cell], starts[cell + 1]):
-            count, expected = counts[i], size[cell] * shares[kind[cell], genes[i]]
-            if count > 3 * expected and count > 1.5:
+            count = counts[i] * caps[cell]
+            if count <= 1.5:
+                continue
+            expected = size[cell] * shares[kind[cell], genes[i]]
+            if count > 3 * expected:
                 deviance = count * np.log(count / expected) - (count + shape) * np.log(
                     (count + shape) / (expected + shape)
                 )

@@ -57,9 +57,8 @@ class Reference:
         """Return ``[cell, feature]``, in the order of `names`."""
         z, depth = projection(values)
         chances = self.states.chances(z, depth)
-        counts = projection.capped(values) if self.holds == "counts" else None
         kind = type_chances(chances, self.type_of).argmax(axis=1)
-        distance = self.limits.distance(self.profiles.measures(z, depth, kind, counts, projection.present))
+        distance = self.limits.distance(self.profiles.measures(z, depth, kind, values, projection))
         distance += _UNSEEN * (1 - projection.seen) ** 2  # Genes that are missing hide how a cell differs.
         return np.column_stack([chances, z, depth, self.profiles.size(values, kind, projection.present), distance])
 
