@@ -72,6 +72,8 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
     caveats = CaveatCounts(job.prefix + CAVEAT, job.max_caveats) if model.state.scorer.gives_caveats else None
     if caveats is None and job.max_caveats is not None:
         raise CQRError("max_caveats needs a model that gives caveats. A forecast has a `status` column in their place.")
+    if kind in ("h5mu", "zarr", "h5", "mtx") and hasattr(model, "annotate"):
+        raise CQRError(f"This job cannot write {job.output!r}. End the name in .h5ad, .parquet or .csv.")
     if annotate is None:
         check_output(spark, job.output, job.overwrite)
     data = read(job.input, wanted, as_written=output_format(job.output) == "csv")

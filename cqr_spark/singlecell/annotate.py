@@ -1,5 +1,6 @@
 """Putting results with the cells: into an object's `obs`, or into `obsm["cqr"]` of a copy of a file."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,14 +21,21 @@ _VALUES_AT_ONCE = 10_000_000
 _COLOURS = ["#4575b4", "#d9d9d9", "#d73027"]
 
 
-def add_to_obs(data: Any, results: pd.DataFrame, overwrite: bool) -> None:
-    """Change an AnnData in place. Columns that an earlier call added are replaced."""
+def add_to_obs(data: Any, results: pd.DataFrame, stems: list[str], overwrite: bool) -> None:
+    """Change an AnnData in place. Columns that an earlier call added are replaced.
+
+    `stems` are how each target's columns begin. Where a prediction changes, all its target's earlier columns go.
+    """
     earlier, names = annotations_of(data), list(results.columns.drop(NUMBER))
     if not overwrite and (taken := [name for name in names if name in data.obs and name not in earlier]):
         raise CQRError(f"obs already has {listing(taken)}, which the results would replace. Set prefix, or overwrite.")
     new = pd.DataFrame({name: _stored(results[name]) for name in names}, data.obs.index)
-    data.obs = pd.concat([data.obs.drop(columns=names, errors="ignore"), new], axis=1)
-    data.uns[ANNOTATIONS] = list(dict.fromkeys([*earlier, *names]))
+    bounds = [name for name in names if name in data.obs and re.search("(prediction|lower|upper)(_[0-9_]+)?$", name)]
+    changed = [name for name in bounds if not new[name].equals(data.obs[name])]
+    stale = tuple(stem for stem in stems if any(name.startswith(stem) for name in changed))
+    kept = [name for name in earlier if not name.startswith(stale) and name not in names]
+    data.obs = pd.concat([data.obs.drop(columns=list({*earlier, *names} - set(kept)), errors="ignore"), new], axis=1)
+    data.uns[ANNOTATIONS] = [*kept, *names]
     for name in (name for name in names if list(getattr(new[name].dtype, "categories", [])) == CALLS):
         data.uns[f"{name}_colors"] = list(_COLOURS)
 

@@ -29,6 +29,9 @@ class Part(Protocol):
     """One sample."""
 
     @property
+    def name(self) -> str: ...
+
+    @property
     def genes(self) -> Genes: ...
 
     @property

@@ -54,7 +54,7 @@ class Dataset:
     def open(cls, sample: Sample, layer: str | None, proteins: str | None, remembered: dict[str, Any]) -> "Dataset":
         name, file, other = sample
         if not len(file.obs):
-            raise CQRError(f"The file {name} has no cells.".replace("  ", " "))
+            raise CQRError(f"{file.path or name or 'The input'} has no cells.")
         if proteins is None:
             likely = [key for key in file.obsm_keys if re.search(PROTEIN_WORDS, key, re.I) and key[:2] != "X_"]
             proteins = remembered.get("proteins") if remembered.get("proteins") in file.obsm_keys else None
@@ -65,6 +65,11 @@ class Dataset:
             raise CQRError(f"proteins={proteins!r} is neither a file nor an obsm key ({listing(file.obsm_keys)}).")
         else:
             other, proteins = open_samples(proteins)[0].file, None
+        if other and not other.obs.index.isin(file.obs.index).any():
+            ours, theirs = (listing(one.obs.index, 1) for one in (file, other))
+            raise CQRError(
+                f"No cell of the proteins has the id of one of the RNA's: {theirs}, against {ours}. Match them."
+            )
         asked = layer or remembered.get("asked_layer")
         second = other and cls(name, other, choose_layer(other, asked if asked in other.layers else None))
         layer = layer or (asked if asked in file.layers else None)

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from cqr_spark.checks.signatures import takes
-from cqr_spark.checks.validation import refuse_unknown
+from cqr_spark.checks.validation import fold, refuse_unknown
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.fitting.splits import latest, time_of
 from cqr_spark.quantile_models.choice import Trained
@@ -23,7 +23,7 @@ from cqr_spark.singlecell.dataset import PROTEIN_WORDS
 from cqr_spark.singlecell.files import FileCells
 from cqr_spark.singlecell.genes import Gathering
 from cqr_spark.singlecell.learning import Cells, label_among, shared_genes
-from cqr_spark.singlecell.measured import Measured, Scales
+from cqr_spark.singlecell.measured import Measured, Scales, refuse_mixed_scales
 from cqr_spark.singlecell.model import CellModel, errors_of
 from cqr_spark.singlecell.preparation import Preparation
 from cqr_spark.singlecell.reading import Reading
@@ -147,6 +147,8 @@ class CellCQR:
                     "would leak the target into its features. Leave embedding out; or, if it was not, "
                     "set embedding_excludes_targets."
                 )
+        for name in {fold(t.name) for t in targets if t.kind == "obs"}.intersection(map(fold, s.features or [])):
+            raise CQRError(f"{name!r} is a target, so it cannot also be a feature. Take it out of `features`.")
         if own.clr and all(target.kind != "protein" for target in targets):
             raise CQRError("clr is for targets that are proteins, and none is. Leave it out.")
         values = Values.of(source.parts[0].head.matrix, own.holds)
@@ -192,6 +194,8 @@ class CellCQR:
             )
             found = Measured.of(targets, preparation.scales, part, genes, values)(batch)
             measured.append(pd.DataFrame(found, pd.RangeIndex(matrices[-1].shape[0])))
+        proteins = [target.label for target in targets if target.kind == "protein"]
+        refuse_mixed_scales({part.name: own.filter(proteins) for (part, _), own in zip(drawn.batches, measured)})
         obs = drawn.obs[[column.name for column in columns]].iloc[drawn.order].reset_index(drop=True)
         y = pd.concat(measured).reindex(columns=[target.label for target in targets]).to_numpy(float)[drawn.order]
         cells = Cells(sparse.vstack(matrices, "csr")[drawn.order], y, obs)

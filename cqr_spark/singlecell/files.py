@@ -1,7 +1,7 @@
 """Cells from files or objects, read a range at a time. Files are read by Spark's executors, and objects here."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -35,6 +35,10 @@ class FilePart:
         return {"dataset": self.dataset, "obs": self.obs}
 
     @property
+    def name(self) -> str:
+        return self.dataset.name
+
+    @property
     def genes(self) -> Genes:
         return self.dataset.genes
 
@@ -48,7 +52,7 @@ class FilePart:
 
     @cached_property
     def head(self) -> "FileBatch":
-        return FileBatch(self, HEAD)
+        return FileBatch(replace(self), HEAD)  # A circle of references would keep the file open.
 
 
 @dataclass(frozen=True)

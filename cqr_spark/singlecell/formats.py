@@ -161,15 +161,15 @@ def annotations_of(data: Any) -> list[str]:
 
 
 def open_store(path: str) -> Any:
-    """HDF5 is opened without a lock, which shared file systems refuse, unless this process holds one already."""
+    """HDF5 is opened without a lock where that is refused, as it is on some shared file systems."""
     if os.path.isdir(path):
         import zarr
 
         return zarr.open(path, mode="r")
     try:
-        return h5py.File(path, "r", locking=False)
-    except OSError:
         return h5py.File(path, "r")
+    except OSError:
+        return h5py.File(path, "r", locking=False)
 
 
 def read_rows(matrix: Any, rows: Rows) -> sparse.csr_matrix:

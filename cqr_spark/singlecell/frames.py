@@ -90,6 +90,8 @@ class _Fetched(dict[Column, Any]):
 class TableCells:
     """The table is its own one part."""
 
+    name = ""
+
     def __init__(self, data: Any, counts_col: str, genes: str | list[str] | None, remembered: list[str] | None) -> None:
         self._given, frame = data, data if is_spark(data) else as_pandas(data)
         name = open_table(frame).header.find(counts_col, "counts_col")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from cqr_spark.errors import CQRError, listing
@@ -35,7 +36,7 @@ class Scales:
         proteins = y[:, kinds == "protein"]
         proteins = proteins[np.isfinite(proteins)]
         are_whole, are_genes = _are_counts(proteins), (kinds == "gene") & (self.values.holds == "counts")
-        are_counts = are_whole or (proteins.min() >= 0 and proteins.max() > LARGEST_LOG)
+        are_counts = _could_be_counts(proteins)
         counts, whole = (are_genes | ((kinds == "protein") & own) for own in (are_counts, are_whole))
         gates = [_gate(own[np.isfinite(own)], *how) for own, *how in zip(y.T, kinds, counts, whole)]
         return replace(self, counts=counts, whole=whole, top=np.nanmax(np.abs(y), axis=0), gates=np.array(gates))
@@ -111,6 +112,21 @@ class Measured:
                 f"The model's proteins are normalised values of at most {top:.3g}, and these run {theirs}. Normalise "
                 "them as the reference's were; or fit on counts with clr=True, and the model will do that itself."
             )
+
+
+def refuse_mixed_scales(proteins: dict[str, pd.DataFrame]) -> None:
+    """`proteins` are each sample's."""
+    found = {name: own.to_numpy()[np.isfinite(own.to_numpy(float))] for name, own in proteins.items()}
+    examples = {_could_be_counts(own): name for name, own in found.items() if len(own) > 20}
+    if len(examples) > 1:
+        raise CQRError(
+            f"The proteins of sample {examples[True]!r} are counts, and those of {examples[False]!r} are normalised "
+            "values. Give counts for all samples."
+        )
+
+
+def _could_be_counts(values: np.ndarray) -> bool:
+    return _are_counts(values) or bool(values.min() >= 0 and values.max() > LARGEST_LOG)
 
 
 def _are_counts(values: np.ndarray) -> bool:

@@ -169,18 +169,20 @@ class CellModel(BuiltOnTable):
                 refuse_overlap(os.fspath(output), input=path, proteins=options.get("proteins"))
             check_target(os.fspath(output), overwrite)
         source = self._open(data, options, _EXPLAINING if explain else _OUTPUTS)
-        if not isinstance(source, FileCells) or len(source.parts) > 1 or options.get("trace"):
-            raise CQRError(
-                "Results are put with the cells of one file or object, and cannot hold a trace. "
-                "Annotate each sample in turn, or use transform for a table of them all."
-            )
+        table = "Ask for a table: a Parquet or CSV output, or from Python `transform` or `explain`."
+        if not isinstance(source, FileCells):
+            raise CQRError(f"An .h5ad output needs a single-cell file as input. {table}")
+        if options.get("trace"):
+            raise CQRError(f"An AnnData cannot hold a trace. {table}")
+        if len(source.parts) > 1:
+            raise CQRError(f"These are {len(source.parts):,} samples. Annotate each sample in turn. Or: {table}")
         task = explain and self.state.explain_task(False, options.get("target"), options.get("alpha"))
         scoring = self._scoring(task, prefix) if task else self._predicting(prefix, **options)
         file, caveats = source.parts[0].dataset.file, Tally(prefix + CAVEAT, max_caveats)
         with errors_of(results := source.table(self._recipes(source), scoring, narrow=True)):
             if output is None:
                 caveats.count(results[caveats.column])
-                add_to_obs(file.data, results, overwrite)
+                add_to_obs(file.data, results, [f"{prefix}{name}_" for name in self.targets], overwrite)
             else:
                 write_h5ad(file, results, prefix + "cqr", os.fspath(output), overwrite, caveats)
         return caveats.by_cause

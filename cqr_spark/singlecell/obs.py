@@ -25,8 +25,10 @@ class Obs:
     def of(cls, frames: list[pd.DataFrame], asked: Collection[str], left_out: Collection[str]) -> "Obs":
         """Spark takes `donor` and `Donor` for one name, so the second gets a number, unless it was `asked` for."""
         found: dict[str, list[pa.DataType]] = {}
-        for name, dtype in (one for frame in frames for one in frame.dtypes.items() if one[0] not in left_out):
-            found.setdefault(str(name), []).append(_NUMBERS.get(dtype.kind, pa.string()))
+        for frame in frames:
+            for name, values in _by_name(frame, list(found)).items():
+                if name not in left_out:
+                    found.setdefault(name, []).append(_type_of(values))
         taken, names, own = {CELL_ID}, {}, set(map(fold, found))
 
         def free(name: str) -> str:
@@ -48,10 +50,22 @@ class Obs:
         """Return `cell_id` and the `columns`. One that this sample lacks is null."""
         out = {CELL_ID: pa.array(frame.index.astype(str), pa.string())}
         out |= {self.sample: pa.repeat(sample, len(frame))} if self.sample else {}
-        own = {str(name): values for name, values in frame.items()}
+        own = _by_name(frame, list(self.types))
         for name, kind in self.types.items():
             out[self.names[name]] = _as(own[name], kind) if name in own else pa.nulls(len(frame), kind)
         return out
+
+
+def _by_name(frame: pd.DataFrame, known: list[str]) -> dict[str, pd.Series]:
+    """One sample's `Donor` is another's `donor`."""
+    own = {str(name): values for name, values in frame.items()}
+    others = {fold(name): name for name in known if name not in own}
+    return {name if name in known else others.pop(fold(name), name): values for name, values in own.items()}
+
+
+def _type_of(values: pd.Series) -> pa.DataType:
+    too_large = values.dtype.kind == "u" and (values >= 2**63).any()
+    return pa.string() if too_large else _NUMBERS.get(values.dtype.kind, pa.string())
 
 
 def _common(one: pa.DataType, other: pa.DataType) -> pa.DataType:

@@ -6,6 +6,7 @@ import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from scipy import sparse
 
@@ -45,7 +46,10 @@ def open_samples(data: Any) -> list[Sample]:
 
 def _told_apart(samples: list[Sample]) -> list[Sample]:
     """Name each sample by the part of its path that the others lack, without the ending."""
-    parts = [list(Path(re.sub(r"(\.(h5ad|h5mu|h5|zarr|mtx|gz))+$", "", one.name)).parts) for one in samples]
+    parts = [
+        list(Path(re.sub(r"(_matrix(?=\.mtx))?(\.(h5ad|h5mu|h5|zarr|mtx|gz))+$", "", one.name)).parts)
+        for one in samples
+    ]
     for end in (0, -1):
         while all(len(own) > 1 and own[end] == parts[0][end] for own in parts) and len(parts) > 1:
             parts = [own[1:] if end == 0 else own[:-1] for own in parts]
@@ -77,11 +81,17 @@ def _from_path(path: Path) -> Sample:
     try:
         root = open_store(name)
     except OSError:
-        raise CQRError(f"{path} is not a whole HDF5 file. Save it again as .h5ad.") from None
+        raise CQRError(
+            f"{path} is not an .h5ad, .h5mu, 10x or zarr file, or is cut short. Save it as one of those."
+        ) from None
     if "mod" in root:
         return Sample(name, *(own and Stored(name, f"mod/{own}") for own in modalities(list(root["mod"]))))
     if "obs" not in root:
         return Sample(name, TenX(name))
+    if np.ndim(root["obs"].attrs.get("encoding-type")):
+        raise CQRError(
+            f"anndata cannot open {path}, whose attributes are arrays. Export it with zellkonverter or anndataR."
+        )
     return Sample(name, InMemory(anndata.read_h5ad(path)) if hasattr(root["obs"], "dtype") else Stored(name))
 
 

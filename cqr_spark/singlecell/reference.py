@@ -60,6 +60,8 @@ class Reference:
         kind = type_chances(chances, self.type_of).argmax(axis=1)
         distance = self.limits.distance(self.profiles.measures(z, depth, kind, values, projection))
         distance += _UNSEEN * (1 - projection.seen) ** 2  # Genes that are missing hide how a cell differs.
+        if self.holds != "scaled":
+            distance[np.diff(values.indptr) == 0] = 2  # An empty droplet is like no cell.
         return np.column_stack([chances, z, depth, self.profiles.size(values, kind, projection.present), distance])
 
     def columns(

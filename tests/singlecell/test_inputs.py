@@ -1,5 +1,7 @@
 """Each way in which cells are really saved gives the result of its clean twin."""
 
+import gc
+
 import anndata
 import h5py
 import numpy as np
@@ -134,3 +136,26 @@ def test_cell_rangers_folders_give_each_called_cell_once(spark, tmp_path):
         write_mtx(clean(), tmp_path / name / "outs/raw_feature_bc_matrix")
     assert_same(out := collect(fitted().transform(tmp_path)))
     assert out["sample"].value_counts().to_dict() == {"a": 250, "b": 350}
+
+
+def test_samples_may_spell_a_column_differently_but_not_scale_their_proteins_so():
+    one, two = tissue(100, 8), tissue(100, 9)
+    one.obs["hash"], two.obs = np.uint64(2**63 + 5), two.obs.rename(columns=str.upper)
+    out = fitted().transform([one, two])
+    assert out["cell_type"].tolist() == [*one.obs["cell_type"], *two.obs["CELL_TYPE"]]
+    assert out["hash"].iloc[0] == "9223372036854775813"
+    two.obsm["protein_expression"] = np.log1p(two.obsm["protein_expression"])
+    with pytest.raises(CQRError, match="sample '1' are counts, and those of '2' are normalised"):
+        CellCQR(target="CD3").fit([one, two])
+
+
+def test_a_file_is_closed_once_it_has_been_read(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("cqr_spark.singlecell.files._CELLS_PER_RANGE", 100)
+    path = written(tissue(200, 8), tmp_path / "cells.h5ad")
+    gc.disable()
+    try:
+        assert len(collect(CellCQR(target="CD3", n_clusters=4).fit(path).transform(path))) == 200
+        written(anndata.read_h5ad(path)[:10].copy(), path)
+    finally:
+        gc.enable()
+    assert anndata.read_h5ad(path).n_obs == 10

@@ -207,3 +207,18 @@ def test_a_large_reference_is_sampled_from_its_labelled_cells(caplog):
     data.obsm["protein_expression"].iloc[:2300] = np.nan
     model = CellCQR(target="CD3", max_training_mb=1, n_clusters=4).fit(data)
     assert model.summary["training_rows"] == 500 and "Using a random 500" in caplog.text
+
+
+def test_an_empty_cell_gets_a_caveat_whatever_its_label():
+    empty = anndata.AnnData(np.zeros((3, 600)), NEW.obs[:3], NEW.var)
+    out = fitted(calibrate_by="cell_type").transform(empty, calls=True)
+    assert out["caveat"].notna().all() and (out["CD3_call"] == "uncertain").all()
+
+
+def test_another_models_annotation_leaves_no_call_of_the_first():
+    cells = query(NEW[:30])
+    fitted().annotate(cells, calls=True)
+    fitted().annotate(cells, above=GATE)
+    assert {"CD3_call", "CD3_prob_above_200"} <= set(cells.obs)
+    fitted(clr=True).annotate(cells)
+    assert list(cells.obs.filter(like="CD3")) == ["CD3_prediction", "CD3_lower", "CD3_upper"]
