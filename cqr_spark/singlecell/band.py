@@ -28,6 +28,9 @@ class CellBand(BandDefaults):
 
     deepest: float | None = None
     """For a gene's count that does not grow so, the size of cell beyond which there is a caveat."""
+    start: float = 0.0
+    slope: float = 1.0
+    """A straight line from the reference's units to those of the cells that it was recalibrated on."""
 
     @classmethod
     def around(cls, inner: Band, x: np.ndarray, row: int, y: np.ndarray, logged: bool, is_gene: bool) -> "CellBand":
@@ -40,7 +43,7 @@ class CellBand(BandDefaults):
         top = np.inf if self.grows else most
         lo, hi = band[..., 0].clip(max=top), band[..., 2].clip(min=least)
         lo, hi = lo - down * (lo - least).clip(0), hi + up * (most - hi).clip(0)
-        band = np.stack([lo, band[..., 1].clip(least, top), hi], axis=-1)
+        band = self.start + self.slope * np.stack([lo, band[..., 1].clip(least, top), hi], axis=-1)
         return np.expm1(band) if self.logged else band
 
     def quantiles(self, x: np.ndarray, levels: list[float]) -> np.ndarray:
@@ -48,7 +51,7 @@ class CellBand(BandDefaults):
         flat = self.span[0] + np.ptp(self.span) * np.array(levels)
         found = self.inner.quantiles(x, levels)
         down, up = self._doubt(x)
-        return np.asarray(found + np.where(flat < found, down, up) * (flat - found))
+        return np.asarray(self.start + self.slope * (found + np.where(flat < found, down, up) * (flat - found)))
 
     @property
     def grid(self) -> np.ndarray:

@@ -15,6 +15,8 @@ from cqr_spark.singlecell.values import totals
 
 _DISPERSION, _LEAST_SURPRISE, _MOST_SURPRISE, _BORROWED = 0.5, 3.0, 12.0, 2e4
 _KNOTS, _FLAGGED = 8, 0.004
+_STEADY = 12
+"""The components that count towards distance. Later ones partly follow single cells of the reference."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,8 @@ class Profiles:
         self, z: np.ndarray, depth: np.ndarray, kind: np.ndarray, counts: sparse.csr_matrix, projection: Projection
     ) -> np.ndarray:
         """Return ``[(distance, surprise), (what it depends on, its logarithm), cell]``."""
-        reach = np.exp(depth / 2)[:, None]
-        squares = reach**2 * (self.centres**2).sum(axis=1) - 2 * reach * np.einsum("ci,si->cs", z, self.centres)
+        reach, z, centres = np.exp(depth / 2)[:, None], z[:, :_STEADY], self.centres[:, :_STEADY]
+        squares = reach**2 * (centres**2).sum(axis=1) - 2 * reach * np.einsum("ci,si->cs", z, centres)
         distance = np.log(np.maximum(squares.min(axis=1) + (z**2).sum(axis=1), 1e-12))
         if not len(self.shares):
             return np.array([[depth, distance]])

@@ -125,7 +125,8 @@ def _distributions(
     shares = (own + _BORROWED * special.ndtr((points - means[:, None]) / spreads[:, None])) / (sizes + _BORROWED)[
         :, None
     ]
-    return points, (1 - _ANYTHING) * shares + _ANYTHING * (points - points[0]) / np.ptp(points)
+    anything = np.maximum(_ANYTHING, np.exp(-sizes))[:, None]  # As for a state in which the target was never measured.
+    return points, (1 - anything) * shares + anything * (points - points[0]) / np.ptp(points)
 
 
 def _read(x: np.ndarray, inputs: np.ndarray) -> np.ndarray:

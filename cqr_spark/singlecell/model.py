@@ -7,14 +7,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-import numpy as np
-
 from cqr_spark.checks.signatures import takes
 from cqr_spark.checks.validation import as_list, fold, refuse_unknown
 from cqr_spark.doubt.caveats import CAVEAT, Tally
 from cqr_spark.engines import is_spark, open_beside, open_table
 from cqr_spark.errors import CQRError, listing, suggestion
-from cqr_spark.fitting.labels import Labels
 from cqr_spark.localise.localisation import Localisation
 from cqr_spark.model import BuiltOnTable, CQRModel
 from cqr_spark.results import Drift, Evaluation
@@ -30,6 +27,7 @@ from cqr_spark.singlecell.recipe import Recipe
 from cqr_spark.singlecell.reference import KIND
 from cqr_spark.singlecell.settings import CallSettings, CellInput
 from cqr_spark.singlecell.sources import Source, open_source
+from cqr_spark.singlecell.staining import restained
 from cqr_spark.storage.files import check_target
 from cqr_spark.storage.paths import Location, refuse_overlap
 
@@ -213,6 +211,8 @@ class CellModel(BuiltOnTable):
     def recalibrate(self, data: Any, *, match: Any = None, **options: Any) -> "CellModel":
         """Return a new model that is calibrated on other cells, such as a few measured ones of a new sample.
 
+        If their proteins are clearly higher or lower than the reference's, predictions and gates move to their units.
+
         Parameters
         ----------
         data : path, AnnData, MuData, a list of them, or a table
@@ -227,13 +227,20 @@ class CellModel(BuiltOnTable):
         if reference:
             own = [KIND if fold(name) == fold(reference.label or KIND) else name for name in by]
             options["calibrate_by"] = list(dict.fromkeys([KIND, *own])) if asked is None else own
+        # Labels sharpen a cell's features, so those of cells that have them cannot be matched to those that have none.
+        kinds = list(reference.kinds[: 2 if match is None else 1].ravel()) if reference else []
         others = None if match is None else self._open(match, {})
-        matched = others and others.table(self._recipes(others))
-        with self._labelled(source, every_kind=True) as rows:
+        matched = others and others.table(self._recipes(others, False, kinds))
+        model, scales = self.model, self.preparation.scales
+        with self._labelled(source, kinds) as rows:
             if matched is not None and is_spark(matched) != is_spark(rows):
                 matched = open_beside(open_table(rows), matched).frame  # type: ignore[attr-defined]
-            model = self._with_room_for(rows).recalibrate(rows, match=matched, **options)
-        return replace(self, model=replace(model, settings=model.settings | {"calibrate_by": by}), watched=None)
+            if scales:
+                moves = not options.get("adaptive")
+                model, scales = restained(model, scales, self.preparation.targets, open_table(rows), moves)
+            model = model.recalibrate(rows, match=matched, **options)
+        model = replace(model, settings=model.settings | {"calibrate_by": by})
+        return CellModel(replace(self.preparation, scales=scales), model, self.file_memory)
 
     @takes(DriftSettings, CellInput)
     def monitor(self, data: Any, **options: Any) -> Drift:
@@ -284,29 +291,13 @@ class CellModel(BuiltOnTable):
         task = ForCells(task, self.state.scorer, predicted, gates or {}, bool(self.settings["calibrate_by"]))
         return Scoring(task, self.columns, self.state.time_zone, prefix)
 
-    def _labelled(self, source: Source, every_kind: bool = False) -> AbstractContextManager[Any]:
-        reference = self.preparation.reference
-        kinds = list(reference.kinds.ravel()) if reference and every_kind else None
+    def _labelled(self, source: Source, kinds: list[str] | None = None) -> AbstractContextManager[Any]:
         rows = source.table(self._recipes(source, True, kinds))
         if absent := [f"{t.kind}:{t.name}" for t in self.preparation.targets if t.label not in open_table(rows).header]:
             raise CQRError(
                 f"These cells have no values for {listing(absent)}. If proteins are in another file, set proteins."
             )
         return _kept(rows)
-
-    def _with_room_for(self, rows: Any) -> CQRModel:
-        """Raise each ceiling that is only the largest count so far to the largest of these rows."""
-        scorer, table = self.state.scorer, open_table(rows)
-        rule, given = scorer.quantiles.rule, self.settings["ceiling"]
-        if rule.logged is None or not isinstance(given := given or {}, dict):
-            return self.model
-        largest = table.totals(
-            {str(t): ("max", own) for t, own in enumerate(Labels.of(scorer.quantiles).values(table))}
-        )
-        raised = np.fmax(rule.ceiling, largest.iloc[0].to_numpy(float))
-        rule = replace(rule, ceiling=np.where(np.isin(self.targets, list(given)), rule.ceiling, raised))
-        scorer = replace(scorer, quantiles=replace(scorer.quantiles, rule=rule))
-        return replace(self.model, state=replace(self.state, scorer=scorer))
 
 
 def errors_of(data: Any) -> AbstractContextManager[None]:

@@ -23,9 +23,9 @@ class States:
 
     def chances(self, z: np.ndarray, depth: np.ndarray) -> np.ndarray:
         """Return ``[cell, state]``. A BLAS product's rounding would depend on a cell's place in its batch."""
-        return np.asarray(
-            special.softmax(np.einsum("ci,is->cs", _inputs(z, depth), self.weights) + self.biases, axis=1)
-        )
+        scores = np.einsum("ci,is->cs", _inputs(z, depth), self.weights) + self.biases
+        # A regression that fits the other depths is too sure of cells that show only a few counts.
+        return np.asarray(special.softmax(scores / (1 + 0.35 * np.maximum(-depth - 2.2, 0))[:, None], axis=1))
 
 
 def learn_states(z: np.ndarray, depth: np.ndarray, state: np.ndarray, count: int) -> States:

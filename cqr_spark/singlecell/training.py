@@ -11,6 +11,7 @@ from cqr_spark.conformal.intervals import Rule
 from cqr_spark.conformal.thresholds import require_rows
 from cqr_spark.engines.pandas.table import PandasTable
 from cqr_spark.engines.protocol import for_each_here
+from cqr_spark.errors import listing
 from cqr_spark.fitting.calibration import calibrate
 from cqr_spark.fitting.calibration_rows import check_rows
 from cqr_spark.fitting.folds import OutOfFold
@@ -77,6 +78,7 @@ class Trainer:
         require_rows(rule, s.targets, np.isfinite((others or cells).y).sum(axis=0), "Add cells, or raise alpha.")
         log.info(f"Learning from {len(cells):,} cells")
         reference, copies, features, state = learn_reference(cells, self._scaled(cells.y), start, s, self.own)
+        _report_unmeasured(reference, state, cells.y, s.targets)
         rows = _Rows(cells, copies, features, self._targets_of(cells, copies, features))
         table = self._table(reference, rows, np.arange(len(features)))
         encoder = self._encoder(reference, table)
@@ -112,7 +114,7 @@ class Trainer:
         taught = Taught(True, self._trained(reference, cells, encoder), doubts=bool(s.features))
         groups = [KIND, DEPTH_CLASS, *(name for name in s.calibrate_by if name != reference.label)]
         found = calibrated(np.flatnonzero(copies.is_plain), bool(reference.label), groups, taught)
-        found = found if self.model else _never_narrowing(found)
+        found = found if self.model else _never_narrowing(found, self.targets)
         watched = calibrated(np.arange(len(rows.cells)), False, [], Taught(False, doubts=False))
         # States and components are a little different out of fold, so only the other features are compared one by one.
         bins = watched.bins and watched.bins.only(watched.bins.features >= len(reference.names) - 3)
@@ -124,7 +126,8 @@ class Trainer:
         """Counts get a floor of 0 and whole-number bounds, and no bound of a protein passes its largest count."""
         rule, logged = rule_of(self.s, self._scaled(cells.y).T, "trained"), self.scales.counts
         top = np.nanmax(np.vstack([cells.y, (others or cells).y]), axis=0)
-        ceiling = np.where(capped(self.s, self.targets, logged), np.maximum(top, 1), rule.ceiling)
+        proteins = logged & np.array([target.kind == "protein" for target in self.targets])
+        ceiling = np.where(proteins & np.isinf(rule.ceiling), np.maximum(top, 1), rule.ceiling)
         return replace(rule, floor=np.where(logged, rule.floor.clip(0), rule.floor), ceiling=ceiling, logged=logged)
 
     def _scaled(self, y: np.ndarray) -> np.ndarray:
@@ -199,16 +202,17 @@ class Trainer:
         return TrainedRows(encoder, self.s.targets, np.unique(np.concatenate(hashes)), True)
 
 
-def _never_narrowing(state: State) -> State:
+def _report_unmeasured(reference: Reference, state: np.ndarray, y: np.ndarray, targets: list[str]) -> None:
+    measured = pd.DataFrame(np.isfinite(y)).groupby(reference.type_of[state]).any()
+    if pairs := [f"{targets[t]} in {reference.types[measured.index[k]]}" for k, t in np.argwhere(~measured.to_numpy())]:
+        log.warning(f"Never measured in the reference: {listing(pairs)}. Such cells' intervals span all values seen.")
+
+
+def _never_narrowing(state: State, targets: list[Target]) -> State:
     """Where shallow cells could be of two types, a negative threshold would give up the rarer one for the commoner."""
-    thresholds = replace(state.scorer.thresholds, q=np.maximum(state.scorer.thresholds.q, 0))
+    least = np.array([0 if target.kind == "protein" else -np.inf for target in targets])[:, None, None]
+    thresholds = replace(state.scorer.thresholds, q=np.maximum(state.scorer.thresholds.q, least))
     return replace(state, scorer=replace(state.scorer, thresholds=thresholds))
-
-
-def capped(s: Settings, targets: list[Target], counts: Any) -> np.ndarray:
-    """Say which targets have their largest count for a ceiling."""
-    unset = np.isnan(s.by_target("ceiling", np.nan))
-    return np.asarray(unset & counts & np.array([target.kind == "protein" for target in targets]))
 
 
 def _encoded(encoder: Encoder, frame: pd.DataFrame) -> np.ndarray:

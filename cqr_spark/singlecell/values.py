@@ -55,7 +55,8 @@ class Values:
                 return cls(one.holds, one.base, False, float(np.median(sums)))
         # Nothing was scaled to a total. Logarithms lie close together, and counts have a long tail.
         if head.data.max() > min(LARGEST_LOG, 8 * max(np.median(head.data), 1)):
-            return cls("counts", has_counts=True)
+            is_small = np.quantile(head.data, 0.05) < 1.2  # As most counts are, however they were corrected.
+            return cls("counts", has_counts=True) if is_small else cls("linear", total=float(np.median(totals(head))))
         return cls("log", total=float(np.median(totals(logs[0].unlogged(head)))))
 
     def unlogged(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:

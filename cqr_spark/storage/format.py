@@ -103,7 +103,7 @@ PARTS = {
     "cell values": ("singlecell.values:Values", "holds base has_counts total is_whole"),
     "cell scales": ("singlecell.measured:Scales", "values panel counts whole top gates"),
     "mixture band": ("singlecell.mixture:MixtureBand", "levels means points shares inputs centres slopes"),
-    "cell band": ("singlecell.band:CellBand", "inner row span logged grows deepest"),
+    "cell band": ("singlecell.band:CellBand", "inner row span logged grows deepest start slope"),
     "rate band": ("singlecell.rates:RateBand", "levels row rates inputs centres slopes dispersions"),
     "cell target": ("singlecell.targets:Target", "kind name label"),
     "expression": ("singlecell.expression:Expression", "holds genes shares size chosen components"),

@@ -138,7 +138,12 @@ def test_clr_is_worked_out_from_counts_and_labels_on_another_scale_are_refused()
 def test_recalibration_follows_brighter_staining_and_refuses_the_cells_that_trained():
     bright = NEW.copy()
     bright.obsm["protein_expression"] = TRUTH * 3
-    model = fitted(tails="asymmetric").recalibrate(bright[:600])
+    model = fitted().recalibrate(bright[:600])
+    out = model.transform(bright[600:], calls=True)
+    assert (out["CD3_prediction"] / TRUTH["CD3"][600:]).median() == pytest.approx(3, rel=0.1)
+    assert model.gates["CD3"] == pytest.approx(3 * fitted().gates["CD3"], rel=0.15)
+    assert (out["CD3_call"] == np.where(TRUTH["CD3"][600:] > GATE, "positive", "negative")).mean() > 0.9
+    assert fitted().recalibrate(NEW[:600]).gates == fitted().gates
     assert covered(model.transform(bright[600:]), TRUTH[600:] * 3).mean().between(0.86, 0.96).all()
     with pytest.raises(CQRError, match="also trained this model"):
         fitted().recalibrate(tissue(800, 0))
@@ -222,3 +227,20 @@ def test_another_models_annotation_leaves_no_call_of_the_first():
     assert {"CD3_call", "CD3_prob_above_200"} <= set(cells.obs)
     fitted(clr=True).annotate(cells)
     assert list(cells.obs.filter(like="CD3")) == ["CD3_prediction", "CD3_lower", "CD3_upper"]
+
+
+def test_labelled_cells_are_matched_to_a_query_without_labels():
+    model = fitted(calibrate_by="cell_type").recalibrate(NEW[:1000], match=query(NEW[1000:]))
+    assert covered(model.transform(query(NEW[1000:])), TRUTH[1000:]).mean().between(0.86, 0.96).all()
+
+
+def test_a_protein_that_one_type_was_not_stained_for_could_be_anything_there(caplog):
+    data = tissue(600, 0)
+    data.obsm["protein_expression"] = data.obsm["protein_expression"].mask(data.obs["cell_type"] == "monocyte", axis=0)
+    model = CellCQR(target="CD3", calibrate_by="cell_type", n_clusters=4).fit([data, tissue(5, 1, (1, 0, 0, 0, 0))])
+    data.obsm["protein_expression"]["CD19"] = tissue(600, 0).obsm["protein_expression"]["CD19"]
+    both = CellCQR(target=["CD3", "CD19"], calibrate_by="cell_type", n_clusters=4).fit(data)
+    assert "Never measured in the reference: 'CD3 in monocyte'" in caplog.text
+    for one in (model, both):
+        out = one.transform(query(NEW[NEW.obs["cell_type"] == "monocyte"]), gates={"CD3": GATE})
+        assert (out["CD3_call"] == "uncertain").mean() > 0.9
