@@ -90,6 +90,7 @@ def test_a_named_matrix_is_the_one_that_is_read(spark, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_mudata_and_zarr_fit_and_score_as_anndata_does(spark, tmp_path, monkeypatch):
     mudata = pytest.importorskip("mudata")
     monkeypatch.setattr("cqr_spark.singlecell.files._CELLS_PER_RANGE", 300)
@@ -124,6 +125,7 @@ def test_samples_come_as_a_list_a_pattern_or_a_folder(spark, tmp_path):
         fitted().annotate(paths, tmp_path / "out.h5ad")
 
 
+@pytest.mark.slow
 def test_a_reference_in_several_samples_is_the_same_reference():
     whole = tissue(800, 0)
     model = CellCQR(target="protein:*", n_clusters=4).fit([whole[500:, ::-1], whole[:500]])
@@ -149,6 +151,7 @@ def test_samples_may_spell_a_column_differently_but_not_scale_their_proteins_so(
         CellCQR(target="CD3").fit([one, two])
 
 
+@pytest.mark.slow
 def test_a_file_is_closed_once_it_has_been_read(spark, tmp_path, monkeypatch):
     monkeypatch.setattr("cqr_spark.singlecell.files._CELLS_PER_RANGE", 100)
     path = written(tissue(200, 8), tmp_path / "cells.h5ad")

@@ -105,6 +105,7 @@ def test_values_that_were_normalised_give_the_result_of_their_counts(form):
     pd.testing.assert_frame_equal(fitted().transform(other), fitted().transform(plain))
 
 
+@pytest.mark.slow
 def test_a_reference_of_normalised_values_takes_any_total_and_scaled_values_are_refused():
     def smoothed(data, total):
         data = data.copy()
@@ -121,6 +122,7 @@ def test_a_reference_of_normalised_values_takes_any_total_and_scaled_values_are_
             one.transform(scaled)
 
 
+@pytest.mark.slow
 def test_clr_is_worked_out_from_counts_and_labels_on_another_scale_are_refused():
     clr = np.log1p(TRUTH).sub(np.log1p(TRUTH).mean(axis=1), axis=0)
     model = fitted(clr=True).recalibrate(tissue(400, 3))
@@ -158,6 +160,7 @@ def test_a_genes_count_is_covered_in_shallower_and_in_deeper_cells(depth):
     assert fitted(target=gene).evaluate(cells).coverage > 0.87
 
 
+@pytest.mark.slow
 def test_obs_columns_are_features_targets_and_groups():
     def described(data):
         rng = np.random.default_rng(data.n_obs)
@@ -191,6 +194,7 @@ def test_annotate_adds_columns_that_can_be_replaced_and_saved(tmp_path):
         fitted().annotate(tmp_path / "saved.h5ad")
 
 
+@pytest.mark.slow
 def test_a_saved_model_annotates_an_object_without_pyspark(tmp_path):
     fitted(calibrate_by="cell_type").save(tmp_path / "model")
     expected = fitted(calibrate_by="cell_type").transform(tissue(50, 4), calls=True)
@@ -206,6 +210,7 @@ def test_a_saved_model_annotates_an_object_without_pyspark(tmp_path):
     assert float(found.stdout) == expected["CD3_upper"].sum()
 
 
+@pytest.mark.slow
 def test_a_large_reference_is_sampled_from_its_labelled_cells(caplog):
     data = tissue(3000, 5)
     data.obsm["protein_expression"] = data.obsm["protein_expression"].astype(float)
@@ -220,6 +225,7 @@ def test_an_empty_cell_gets_a_caveat_whatever_its_label():
     assert out["caveat"].notna().all() and (out["CD3_call"] == "uncertain").all()
 
 
+@pytest.mark.slow
 def test_another_models_annotation_leaves_no_call_of_the_first():
     cells = query(NEW[:30])
     fitted().annotate(cells, calls=True)
@@ -234,6 +240,7 @@ def test_labelled_cells_are_matched_to_a_query_without_labels():
     assert covered(model.transform(query(NEW[1000:])), TRUTH[1000:]).mean().between(0.86, 0.96).all()
 
 
+@pytest.mark.slow
 def test_a_protein_that_one_type_was_not_stained_for_could_be_anything_there(caplog):
     data = tissue(600, 0)
     data.obsm["protein_expression"] = data.obsm["protein_expression"].mask(data.obs["cell_type"] == "monocyte", axis=0)
