@@ -109,7 +109,7 @@ def learn_embedding(counts: sparse.csr_matrix, is_scaled: bool, genes: int, comp
     rank = variance[varies] if is_scaled else _excess(counts, centre, variance, varies)
     chosen = np.sort(varies[np.argsort(-rank, kind="stable")[: min(genes, max(np.isfinite(rank).sum(), 2))]])
     weights = np.ones(len(chosen)) if is_scaled else (centre[chosen] + _RARE * centre[chosen].mean()) ** -_DAMPING
-    most = 1.2 * float(np.quantile(np.asarray(counts.sum(axis=1)), 0.99))
+    most = 1.2 * float(np.quantile(totals(counts), 0.99))
     own = Embedding(
         centre, chosen, weights, np.empty(0), 1.0, 0.0 if is_scaled else float(np.median(sizes)) or 1.0, most
     )
@@ -142,7 +142,7 @@ def _damped_product(
 def _shares(counts: sparse.csr_matrix) -> tuple[sparse.csr_matrix, np.ndarray]:
     """The logarithm damps counts, which keeps a burst of one gene from deciding what a cell is."""
     values = counts.log1p()
-    sizes = np.asarray(values.sum(axis=1)).ravel()
+    sizes = totals(values)
     return times_rows(values, 1 / np.maximum(sizes, 1e-9)), sizes
 
 

@@ -1,6 +1,5 @@
 """From the reference's cells, as they were given, to a `Reference`."""
 
-import logging
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -22,7 +21,6 @@ from cqr_spark.singlecell.reference import Reference, agreement
 from cqr_spark.singlecell.settings import CellSettings
 from cqr_spark.singlecell.states import find_states
 
-log = logging.getLogger("cqr_spark")
 FOLDS, _MOST_TYPES, _NO_LABEL = 5, 200, "(no label)"
 _NO_TYPE = re.compile(
     "sample|donor|batch|patient|subject|individual|site|lane|library|study|dataset|orig|condition|stim|treat|"
@@ -54,8 +52,7 @@ class Cells:
         """Number from 0, in random order, the sets of cells that stay on one side of any split."""
         if not s.split_by:  # Copies of a cell are one set.
             return np.asarray(pd.factorize(self.values @ np.random.default_rng(0).random(self.values.shape[1]))[0])
-        table = self.table
-        return np.asarray(np.unique(unit_of(table, s), return_inverse=True)[1])
+        return np.asarray(np.unique(unit_of(self.table, s), return_inverse=True)[1])
 
     def folds(self, s: Settings) -> np.ndarray:
         if (units := self.units(s)).max() == 0:
@@ -104,17 +101,18 @@ def learn_reference(
     embedding = learn_embedding(cells.values, holds == "scaled", genes, components, s.seed)
     given, types = pd.factorize(cells.labels(label).fillna(_NO_LABEL), sort=True) if label else (None, None)
     state, type_of = find_states(embedding.seeing()(cells.values)[0], y, given, s.seed)
-    copies, fold = (
-        Copies.of(cells.values, holds, s.seed),
-        cells.folds(s if cells.units(s).max() else s.model_copy(update={"split_by": []})),
+    copies = Copies.of(cells.values, holds, s.seed)
+    # The training side of a split may be one donor, whose cells are then dealt to the folds singly.
+    fold = cells.folds(s if cells.units(s).max() else s.model_copy(update={"split_by": []}))
+    states, profiles, limits, features = learn_out_of_fold(copies, embedding, state, type_of, fold, holds, s.seed)
+    reference = Reference(
+        **start,
+        embedding=embedding,
+        states=states,
+        profiles=profiles,
+        limits=limits,
+        type_of=type_of,
+        types=[str(i + 1) for i in range(type_of.max() + 1)] if types is None else list(types),
+        agreement=agreement(features[: len(cells)], type_of, type_of[state]),
     )
-    *learnt, features = learn_out_of_fold(copies, embedding, state, type_of, fold, holds, s.seed)
-    names = [str(i + 1) for i in range(type_of.max() + 1)] if types is None else list(types)
-    parts: dict[str, Any] = dict(zip(["states", "profiles", "limits"], learnt))
-    usual = agreement(features[: len(cells)], type_of, type_of[state])
-    return (
-        Reference(**start, **parts, embedding=embedding, type_of=type_of, types=names, agreement=usual),
-        copies,
-        features,
-        state,
-    )
+    return reference, copies, features, state

@@ -158,11 +158,8 @@ class CellModel(BuiltOnTable):
         if output is None and not is_object(data):
             raise CQRError("Only an AnnData or a MuData can be annotated in place. For a file, give output.")
         if output is not None:
-            paths = (
-                [os.fspath(one) for one in as_list(data) if isinstance(one, str | os.PathLike)]
-                if isinstance(data, list | str | os.PathLike)
-                else []
-            )
+            given = data if isinstance(data, list | tuple) else [data]
+            paths = [os.fspath(one) for one in given if isinstance(one, str | os.PathLike)]
             for path in [*paths, *(str(one) for own in paths for one in sample_paths(own)), None]:
                 refuse_overlap(os.fspath(output), input=path, proteins=options.get("proteins"))
             check_target(os.fspath(output), overwrite)
