@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pyspark.sql import SparkSession
@@ -24,10 +24,14 @@ from cqr_spark.errors import CQRError, GateFailed, listing
 from cqr_spark.estimator import CQR
 from cqr_spark.fitting.own_models import SEEN_BEFORE
 from cqr_spark.forecasting.settings import ForecastSettings
+from cqr_spark.model import CQRModel
 from cqr_spark.results import coverage_limits
+from cqr_spark.scoring.tasks import Task
 from cqr_spark.settings import DriftSettings, OutputSettings, RecalibrationSettings, Settings
 from cqr_spark.singlecell.settings import CallSettings, CellSettings
-from cqr_spark.tables.locations import format_of
+from cqr_spark.tables.locations import format_of, no_rows
+from cqr_spark.tables.parquet.scoring import parquet_job
+from cqr_spark.tables.parquet.types import NeedsSpark
 from cqr_spark.tables.writing import check_output, output_format, write_table
 
 log = logging.getLogger("cqr_spark")
@@ -77,9 +81,6 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
     if annotate is None:
         check_output(spark, job.output, job.overwrite)
     data = read(job.input, wanted, as_written=output_format(job.output) == "csv")
-    # An empty input would otherwise let a failure upstream replace the last output with nothing.
-    if not isinstance(data, str) and data.isEmpty():
-        raise CQRError(f"{job.input!r} has no rows. Check its path and any filter on it.")
     settings |= {"prefix": job.prefix} | _keywords(model, job, read)
     log.info("Scoring")
     if annotate:
@@ -87,9 +88,29 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
         found = causes_in_words(annotate(data, job.output, **settings))
         wrote = f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
         return f"{wrote}\nCaveats: {found or 'none'}."
+    if isinstance(model, CQRModel) and (files := parquet_job(data, job.input, job.output)):
+        task = _task(model, method, settings)
+        added = [job.prefix + name for name in task.fields]
+        with suppress(NeedsSpark):
+            rows = files.score(model.state, task, added, job.partition_by, job.overwrite, caveats)
+            return _wrote(job, rows, added, caveats)
+    if not isinstance(data, str) and data.isEmpty():
+        raise no_rows(job.input)
     out, had = getattr(model, method)(data, **settings), set(getattr(data, "columns", []))
     rows = write_table(out, job.output, job.partition_by, job.overwrite, caveats)
-    wrote = f"Wrote {rows:,} rows to {job.output}, with {listing((c for c in out.columns if c not in had), 16)}."
+    return _wrote(job, rows, [name for name in out.columns if name not in had], caveats)
+
+
+def _task(model: CQRModel, method: str, settings: dict[str, Any]) -> Task:
+    """Return the work on each batch that the model's method of this name does."""
+    own = {name: value for name, value in settings.items() if name != "prefix"}
+    if method == "transform":
+        return model.state.outputs_task(**dict(OutputSettings(**own)))
+    return model.state.explain_task(**own) if method == "explain" else model.state.attribute_task(**own)
+
+
+def _wrote(job: options.Scores, rows: int, added: list[str], caveats: CaveatCounts | None) -> str:
+    wrote = f"Wrote {rows:,} rows to {job.output}, with {listing(added, 16)}."
     return f"{wrote}\n{caveats.in_words()}" if caveats else wrote
 
 

@@ -1,6 +1,7 @@
 """The words of the `caveat` column."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -62,6 +63,14 @@ class Caveats:
         return words
 
 
+def count_causes(texts: Iterable[tuple[str, int]]) -> list[tuple[bool, str, int]]:
+    """From the rows that have each caveat, count those that have each cause, as their first or as a later one."""
+    counts: Counter[tuple[bool, str]] = Counter()
+    for text, rows in texts:
+        counts.update({(not i, one): rows for i, one in enumerate(text.split(JOINER))})
+    return [(*key, rows) for key, rows in counts.items()]
+
+
 @dataclass
 class Tally:
     """How many rows of an output have each caveat."""
@@ -75,9 +84,11 @@ class Tally:
 
     def count(self, words: pd.Series) -> None:
         """Count a column of caveats, and raise if there are too many."""
-        texts = words.astype(object).fillna("").value_counts().items()
-        found = [(not i, one, rows) for text, rows in texts for i, one in enumerate(text.split(JOINER))]
-        self.note(pd.DataFrame(found, columns=["first", "cause", "count"]))
+        self.add_up(count_causes(words.astype(object).fillna("").value_counts().items()))
+
+    def add_up(self, counts: Iterable[tuple[bool, str, int]]) -> None:
+        """Do as `count`, from what `count_causes` gave for each part of a table."""
+        self.note(pd.DataFrame(list(counts), columns=["first", "cause", "count"]))
 
     def note(self, found: pd.DataFrame) -> None:
         """Do as `count`, from the `count` of each `cause`, and whether it is a row's `first`. None is ``""``."""

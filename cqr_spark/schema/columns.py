@@ -126,6 +126,12 @@ class Header:
         """Whether the table holds anything but text here."""
         return self.kinds[self.find(column.name)] != "text"
 
+    def check(self, required: Iterable[Column], added: Iterable[str]) -> None:
+        """Refuse a table that lacks a column that a model reads, or has one that it would add."""
+        self.refuse_taken(added)
+        for column in required:
+            self.bind(column)
+
     def refuse_taken(self, names: Iterable[str]) -> None:
         taken = [self._by_folded[fold(name)][0] for name in names if name in self]
         if taken:

@@ -74,6 +74,11 @@ def format_of(name: str) -> str | None:
     return _ENDINGS.get(re.sub(r"\.(gz|bz2|zst)$", "", name.rstrip("/").lower()).rpartition(".")[2])
 
 
+def no_rows(location: str) -> CQRError:
+    """An empty input would otherwise let a failure upstream replace the last output with nothing."""
+    return CQRError(f"{location!r} has no rows. Check its path and any filter on it.")
+
+
 def is_delta(location: str) -> bool:
     system, path = open_files(location)
     return system.exists(f"{path}/_delta_log")

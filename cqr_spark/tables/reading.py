@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -99,7 +100,21 @@ def _read_every_file(spark: SparkSession, location: str, listing: Listing, wante
         schema = (frame := load(schema)).schema
     if as_text := {name for name, kind in listing.partition_types(wanted).items() if kind == pa.string()}:
         frame = load(T.StructType([T.StructField(f.name, T.StringType()) if f.name in as_text else f for f in schema]))
-    return frame.withColumns({field.name: _as_time(field) for field in in_nanoseconds}) if in_nanoseconds else frame
+    mended = {field.name: _as_time(field) for field in in_nanoseconds} | _accented_folders(listing)
+    return frame.withColumns(mended) if mended else frame
+
+
+def _accented_folders(listing: Listing) -> dict[str, Any]:
+    """pandas names a folder ``town=K%C3%B6ln``, and Spark takes each of those bytes for a letter."""
+    misread: dict[str, set[str]] = {}
+    for folder in {folder for name in listing.files.values() for folder in name.split("/")[:-1]}:
+        name, _, value = folder.partition("=")
+        if value.isascii() and (found := unquote(value, "latin-1")) != unquote(value):
+            misread.setdefault(unquote(name), set()).update([found] if "\ufffd" not in unquote(value) else [])
+    return {
+        name: F.when(col(name).isin(sorted(own)), F.encode(col(name), "ISO-8859-1").cast("string")).otherwise(col(name))
+        for name, own in misread.items()
+    }
 
 
 def _schemas(listing: Listing, files: list[str]) -> list[pa.Schema]:

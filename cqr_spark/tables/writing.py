@@ -23,7 +23,7 @@ from cqr_spark.tables.locations import format_of, is_delta
 from cqr_spark.tables.reading import needing_delta, read_table
 
 log = logging.getLogger("cqr_spark")
-_WRITTEN_BY_SPARK = (
+WRITTEN_BY_SPARK = (
     r"(?!(.*/)?generation=\d+/)([^/]+=[^/]*/)*"
     r"(part-\d{5}[\w.-]*|part-\d+\.parquet|\.[^/]*\.crc|\.DS_Store|_SUCCESS|_(common_)?metadata"
     r"|_(committed|started)_[^/]*)|_temporary/.*"
@@ -36,7 +36,7 @@ def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
         table = CatalogTable(spark, location)
         table.check(overwrite)
         if (folder := table.folder_to_empty()) and can_rename(open_files(folder)[0]):
-            check_target(folder, overwrite, _WRITTEN_BY_SPARK)
+            check_target(folder, overwrite, WRITTEN_BY_SPARK)
         return
     kind, (files, path) = output_format(location), open_files(location)
     if kind not in ("parquet", "csv", "json", "orc", "delta") or location.lower().endswith((".bz2", ".zst")):
@@ -46,7 +46,7 @@ def check_output(spark: SparkSession, location: str, overwrite: bool) -> None:
         refuse_existing(location, True, overwrite)
         read_table(spark, location)
     elif kind != "delta" and can_rename(files):
-        check_target(location, overwrite, _WRITTEN_BY_SPARK)
+        check_target(location, overwrite, WRITTEN_BY_SPARK)
     elif any(True for _ in files.walk(path)) or (kind != "delta" and files.exists(path)):
         refuse_existing(location, True, overwrite)
         why = "it is not a Delta table" if kind == "delta" else "Spark Connect would have to delete it before writing"
@@ -120,7 +120,7 @@ def _write_files(
         rows, marked = save(location, True)
     else:
         one_file = kind == "csv" and not partition_by and is_ordinary(location)
-        with staged(location, overwrite, _WRITTEN_BY_SPARK) as new:
+        with staged(location, overwrite, WRITTEN_BY_SPARK) as new:
             folder = f"{new} parts" if one_file else new
             rows, marked = save(folder, not one_file)
             if one_file:

@@ -46,7 +46,7 @@ class Parcel:
 def collect(frame: DataFrame) -> pd.DataFrame:
     """Through Arrow, whatever the session's settings."""
     if hasattr(type(frame), "toArrow"):
-        return _as_pandas(frame.toArrow())
+        return to_pandas(frame.toArrow())
 
     def serialised(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
@@ -56,10 +56,10 @@ def collect(frame: DataFrame) -> pd.DataFrame:
     plain = frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))
     parts = [from_arrow(bytes(row[0])) for row in plain.mapInArrow(serialised, "batch binary").collect()]
     table = pa.concat_tables(parts) if parts else to_arrow_schema(plain.schema).empty_table()
-    return _as_pandas(table.rename_columns(frame.columns))
+    return to_pandas(table.rename_columns(frame.columns))
 
 
-def _as_pandas(table: pa.Table) -> pd.DataFrame:
+def to_pandas(table: pa.Table) -> pd.DataFrame:
     """Instants come in UTC, since pandas knows only some of Spark's names for zones."""
     for i, field in enumerate(table.schema):
         if getattr(field.type, "tz", None):

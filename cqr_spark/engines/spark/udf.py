@@ -12,14 +12,13 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from cqr_spark.engines.protocol import GROUP_BATCH
+from cqr_spark.engines.spark.arrow import arrow_schema, as_arrays
 from cqr_spark.engines.spark.columns import SparkColumns
 from cqr_spark.engines.spark.exchange import Parcel, spark_schema
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column
 from cqr_spark.scoring.tasks import GroupTask, Summary, Task
 
-_ARROW = {"long": pa.int64(), "int": pa.int32(), "double": pa.float64(), "float": pa.float32()}
-_ARROW |= {"string": pa.string(), "boolean": pa.bool_()}
 _RESULT = "cqr_spark result"
 _Run = Callable[[Sequence[pd.Series]], list[Any]]
 
@@ -32,9 +31,7 @@ def ddl(fields: dict[str, str]) -> str:
 def add_fields(table: SparkColumns, task: Task, required: list[Column], prefix: str) -> DataFrame:
     """The table with the task's fields added. Columns that the task does not read never leave the JVM."""
     names = [prefix + name for name in task.fields]
-    table.header.refuse_taken(names)
-    for column in required:
-        table.header.bind(column)
+    table.header.check(required, names)
     expressions, receive = table.send(task.columns)
     parcel, kinds = Parcel(table.spark, task), [kind.rstrip("]").partition("[")[::2] for kind in task.fields.values()]
 
@@ -112,8 +109,7 @@ def summarise_partitions(table: SparkColumns, task: Summary) -> DataFrame:
 
 def map_groups(frame: DataFrame, task: GroupTask, order: list[str], reads: list[str], carried: list[str]) -> DataFrame:
     """Do as `Table.each_group`. Unlike `applyInPandas`, this hands over many small groups at once."""
-    kinds = {name: kind.partition("[") for name, kind in task.fields.items()}
-    own = pa.schema({name: pa.list_(_ARROW[kind]) if many else _ARROW[kind] for name, (kind, many, _) in kinds.items()})
+    own = arrow_schema(task.fields)
     schema = T.StructType([*spark_schema(own), *(T.StructField(name, frame.schema[name].dataType) for name in carried)])
     parcel, key = Parcel(frame.sparkSession, task), order[0]
 
@@ -122,8 +118,7 @@ def map_groups(frame: DataFrame, task: GroupTask, order: list[str], reads: list[
             keys = rows[key].to_numpy()
             starts = np.flatnonzero(np.r_[True, keys[1:] != keys[:-1]])
             for out in parcel.open()(rows.select(reads).to_pandas(integer_object_nulls=True), starts):
-                values = [out[name].as_arrow() if isinstance(out[name], Lists) else out[name] for name in own.names]
-                columns = [pa.array(one, kind, from_pandas=True) for one, kind in zip(values, own.types)]
+                columns = as_arrays([out[name] for name in own.names], own)
                 columns += [rows[name].take(out["row"]) for name in carried]
                 yield from pa.table(columns, names=[*own.names, *carried]).to_batches()
 

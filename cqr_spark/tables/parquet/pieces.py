@@ -1,0 +1,132 @@
+"""Cutting Parquet files into pieces for tasks, and reading a piece as Spark would."""
+
+import datetime
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate, groupby, pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cqr_spark.schema.times import time_zone
+from cqr_spark.tables.locations import Listing
+from cqr_spark.tables.parquet.types import NeedsSpark, as_type
+
+_LEAST_BYTES, _MOST_BYTES, _BYTES_TO_OPEN = 2_000_000, 128_000_000, 50_000
+_BATCH_ROWS, _BATCH_BYTES = 16_384, 32_000_000
+
+
+class Piece(NamedTuple):
+    path: str
+    partitions: dict[str, str]
+    size: float
+    start: int = 0
+    stop: int | None = None
+    """The rows to read. None is the end of the file."""
+
+
+def cut(listing: Listing, slots: int) -> list[list[Piece]]:
+    """Return the pieces of each task, in the order of the rows, for a cluster that runs `slots` tasks at once."""
+    sizes = {path: os.path.getsize(path) + _BYTES_TO_OPEN for path in listing.files}
+    total = sum(sizes.values())
+    count = min(slots * max(math.ceil(total / slots / _MOST_BYTES), 1), math.ceil(total / _LEAST_BYTES))
+    pieces = []
+    for path, size in sizes.items():
+        whole = Piece(path, listing.partitions(path), size)
+        pieces += _within(whole, total / count, slots) if count > 1 and size > total / count / 4 else [whole]
+    ends = accumulate(piece.size for piece in pieces)
+    tasks = (int((end - piece.size / 2) / total * count) for piece, end in zip(pieces, ends))
+    return [[piece for _, piece in own] for _, own in groupby(zip(tasks, pieces), key=lambda pair: pair[0])]
+
+
+def _within(file: Piece, wanted: float, slots: int) -> list[Piece]:
+    """Cut a large file at its row groups. One that is too large for a task is cut too, but only to fill the slots:
+    each of its tasks has to decode the rows before its own."""
+    with _left_to_spark():
+        metadata = pq.read_metadata(file.path)
+    pieces, start = [], 0
+    for rows in filter(None, (metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))):
+        size = file.size * rows / metadata.num_rows
+        parts = min(max(round(size / wanted), 1), slots)
+        ends = [start + rows * i // parts for i in range(parts + 1)]
+        pieces += [file._replace(size=size / parts, start=a, stop=b) for a, b in pairwise(ends)]
+        start += rows
+    joined: list[Piece] = []  # So that a task does not open the file again for each of many small row groups.
+    for piece in pieces:
+        if joined and joined[-1].size + piece.size < wanted / 8:
+            piece = piece._replace(size=joined[-1].size + piece.size, start=joined.pop().start)
+        joined.append(piece)
+    return joined
+
+
+def read(pieces: list[Piece], schema: pa.Schema, zone: str) -> Iterator[pa.RecordBatch]:
+    """Return the rows with the columns and types of `schema`. Those of small files are joined into full batches."""
+    held: list[pa.RecordBatch] = []
+    rows = size = 0
+    with _left_to_spark():
+        for batch in (batch for piece in pieces for batch in _batches(piece, schema, zone)):
+            held.append(batch)
+            rows, size = rows + len(batch), size + batch.get_total_buffer_size()
+            if rows >= _BATCH_ROWS / 2 or size >= _BATCH_BYTES / 2:
+                yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+                held, rows, size = [], 0, 0
+    yield from pa.Table.from_batches(held, schema).combine_chunks().to_batches()
+
+
+@contextmanager
+def _left_to_spark() -> Iterator[None]:
+    """Spark either reads what Arrow cannot, or says what is wrong with it."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise NeedsSpark(error) from error
+
+
+def _batches(piece: Piece, schema: pa.Schema, zone: str) -> Iterator[pa.RecordBatch]:
+    options = {"buffer_size": 1 << 16, "coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+    with pq.ParquetFile(piece.path, pre_buffer=False, **options) as file:
+        _refuse_old_calendar(file)
+        groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
+        ends = np.cumsum([0, *(group.num_rows for group in groups)])
+        stop = ends[-1] if piece.stop is None else piece.stop
+        own = np.flatnonzero((ends[1:] > piece.start) & (ends[:-1] < stop) & (ends[1:] > ends[:-1])).tolist()
+        if not own:
+            return
+        width = max(max(groups[i].total_byte_size / groups[i].num_rows for i in own), 8 * len(file.schema))
+        names = {name.lower(): name for name in file.schema_arrow.names}
+        names |= {name: name for name in file.schema_arrow.names}
+        folders = {name.lower(): value for name, value in piece.partitions.items()}
+        at = ends[own[0]]
+        for batch in file.iter_batches(int(min(_BATCH_ROWS, _BATCH_BYTES / width + 1)), own, use_threads=False):
+            first, at = at, at + len(batch)
+            if at > piece.start:
+                batch = batch[max(piece.start - first, 0) : stop - first]
+                columns = []
+                for field in schema:
+                    name = names.get(field.name, names.get(field.name.lower()))
+                    if field.name.lower() in folders or name is None:
+                        value = _folder_value(folders.get(field.name.lower()), field.type, zone)
+                        columns.append(pa.repeat(value, len(batch)))
+                    else:
+                        columns.append(as_type(batch.column(name), field.type))
+                yield pa.RecordBatch.from_arrays(columns, schema=schema)
+            if at >= stop:
+                return
+
+
+def _refuse_old_calendar(file: pq.ParquetFile) -> None:
+    """Spark 2 wrote early dates in the Julian calendar, and only Spark moves them back."""
+    notes = file.metadata.metadata or {}
+    is_old = notes.get(b"org.apache.spark.version", b"3").startswith(b"2.")
+    if is_old or any(key.startswith(b"org.apache.spark.legacy") for key in notes):
+        raise NeedsSpark("its dates are in Spark's old calendar")
+
+
+def _folder_value(text: str | None, kind: pa.DataType, zone: str) -> pa.Scalar:
+    if text and getattr(kind, "tz", None):
+        return pa.scalar(datetime.datetime.fromisoformat(text).replace(tzinfo=time_zone(zone)), kind)
+    return pa.array([text], pa.string()).cast(kind)[0] if text else pa.scalar(None, kind)
