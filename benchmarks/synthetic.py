@@ -18,10 +18,10 @@ def table(rows, features=20, seed=0, messy=False):
     return pd.DataFrame(x, columns=[f"x{i}" for i in range(features)]).assign(y=y)
 
 
-def quantile_trio(train, trees=300, categorical="auto"):
+def quantile_trio(train, trees=300, categorical="auto", **params):
     """Lower, upper and median models for 90% intervals, in the order MAPIE wants them."""
     return [
-        lightgbm.LGBMRegressor(objective="quantile", alpha=level, n_estimators=trees, verbose=-1).fit(
+        lightgbm.LGBMRegressor(objective="quantile", alpha=level, n_estimators=trees, verbose=-1, **params).fit(
             train.drop(columns="y"), train["y"], categorical_feature=categorical
         )
         for level in (0.05, 0.95, 0.5)

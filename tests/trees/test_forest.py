@@ -44,6 +44,21 @@ def test_random_models_equal_lightgbm_bit_for_bit(seed):
     assert_same_bits(boosters, x.astype(np.float32))
 
 
+@pytest.mark.parametrize("leaves", [254, 255, 256, 511, 700])
+def test_trees_that_are_cut_into_pieces(leaves):
+    x = np.random.default_rng(leaves).normal(size=(9000, 3))
+    booster = train(x, np.sin(9 * x).sum(axis=1), 3, num_leaves=leaves, min_data_in_leaf=1)
+    assert {tree["num_leaves"] for tree in booster.dump_model()["tree_info"]} == {leaves}
+    assert_same_bits([booster], x)
+
+
+@pytest.mark.parametrize("spread", [1e-30, 1.0, 1e30])
+def test_cuts_that_crowd_at_one_end_of_a_feature(spread):
+    rng = np.random.default_rng(0)
+    x = spread * rng.lognormal(0, 4, (2000, 2)) * [1, -1]
+    assert_same_bits([train(x, np.sin(np.log(np.abs(x))).sum(axis=1), 20, min_data_in_leaf=2)], x)
+
+
 def test_thousands_of_thresholds_and_leaves():
     x = np.random.default_rng(0).normal(size=(8000, 1))
     booster = train(x, np.sin(40 * x[:, 0]), 2, num_leaves=3000, max_bin=5000, min_data_in_leaf=1, min_data_in_bin=1)
