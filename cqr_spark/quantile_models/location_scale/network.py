@@ -49,7 +49,7 @@ def train_network(z: np.ndarray, x: np.ndarray, t: np.ndarray, folds: list, trai
     inputs, t = (inputs - mean.astype(np.float32)) @ whiten.astype(np.float32), t.astype(np.float32)
 
     rng, count = np.random.default_rng(trainer.seed), len(folds)
-    steps, batch = int(np.clip(2 * len(t), 300, 3_000)), 128 if count > 1 else 512
+    steps, batch = int(np.clip(3 * len(t), 300, np.clip(len(t) // 15, 1_400, 3_000))), 128 if count > 1 else 512
     shapes = [(inputs.shape[1], _UNITS), (_UNITS, _UNITS), (_UNITS, 1), (1, _UNITS), (1, _UNITS), (1, 1)]
     spreads = [max(inputs.shape[1], 1) ** -0.5, _UNITS**-0.5, 0.1 * _UNITS**-0.5, 0.3, 0.3, 0.0]
     ends = np.cumsum([count * rows * columns for rows, columns in shapes])
