@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cqr_spark.runtime.jit import kernel
+
 _SAMPLE = 50_000
 _GAP = 0.25
 """In the outer 1% of the values, what lies beyond a gap of this many spreads is a stray."""
@@ -42,8 +44,21 @@ def outside(x: np.ndarray, features: np.ndarray, limits: np.ndarray) -> tuple[np
     """
     if not len(features) or not x.size:
         return np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0)
-    # Most features of most batches have none, which their extremes show quickly.
-    some = np.flatnonzero(~((x.min(axis=1)[features] >= limits[:, 0]) & (x.max(axis=1)[features] <= limits[:, 1])))
-    values = x[features[some]]
-    found = np.flatnonzero(~((values >= limits[some, :1]) & (values <= limits[some, 1:])))
-    return some[found // x.shape[1]], found % x.shape[1], values.ravel()[found]
+    places, rows = np.divmod(_outside(np.ascontiguousarray(x), features, np.ascontiguousarray(limits)), x.shape[1])
+    return places, rows, x[features[places], rows]
+
+
+@kernel()
+def _outside(x: np.ndarray, features: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Most runs of rows have none, which a vectorised count shows quickly."""
+    found, count = np.empty(len(features) * x.shape[1], np.int64), 0
+    for place in range(len(features)):
+        low, high = limits[place, 0], limits[place, 1]
+        for start in range(0, x.shape[1], 256):
+            values, inside = x[features[place], start : start + 256], 0
+            for r in range(len(values)):
+                inside += (values[r] >= low) & (values[r] <= high)
+            for r in range(len(values) if inside < len(values) else 0):
+                found[count] = place * x.shape[1] + start + r
+                count += 1 - ((values[r] >= low) & (values[r] <= high))
+    return found[:count]

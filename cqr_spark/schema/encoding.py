@@ -116,11 +116,10 @@ class Encoder:
         return [self.features[i].column for i in np.unique(self.owners(matrix_rows))]
 
     def encode(self, inputs: Inputs, rows: int) -> np.ndarray:
-        """A column that `inputs` lacks, because nothing reads it, stays 0."""
-        x = np.zeros((self.width, rows))
+        """A column that `inputs` lacks, because nothing reads it, is 0."""
+        x = np.empty((self.width, rows))
         for start, feature in zip(self.starts, self.features):
-            if feature.column in inputs:
-                x[start : start + feature.size] = feature.encode(inputs[feature.column])
+            x[start : start + feature.size] = feature.encode(inputs[feature.column]) if feature.column in inputs else 0
         return x
 
 

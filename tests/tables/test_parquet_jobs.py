@@ -136,7 +136,7 @@ def test_pieces_hold_each_row_once_and_in_order(tmp_path, monkeypatch, group, sl
     ]
     assert [n for own in found for n in own] == list(range(2_000))
     sizes = [sum(piece.size for piece in own) for own in tasks]
-    assert max(sizes) <= 2 * sum(sizes) / slots
+    assert max(sizes) <= 1.4 * sum(sizes) / slots
 
 
 def test_more_folders_than_files_may_be_open(here, monkeypatch, model):

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate, groupby, pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,8 +16,9 @@ from cqr_spark.schema.times import time_zone
 from cqr_spark.tables.locations import Listing
 from cqr_spark.tables.parquet.types import NeedsSpark, as_type
 
-_LEAST_BYTES, _MOST_BYTES, _BYTES_TO_OPEN = 2_000_000, 128_000_000, 50_000
-_BATCH_ROWS, _BATCH_BYTES = 16_384, 32_000_000
+_LEAST_BYTES, _MOST_BYTES, _BYTES_TO_OPEN = 2_000_000, 384_000_000, 50_000
+_FINEST = 0.1
+_BATCH_ROWS, _BATCH_BYTES = 8_192, 32_000_000
 
 
 class Piece(NamedTuple):
@@ -33,34 +34,35 @@ def cut(listing: Listing, slots: int) -> list[list[Piece]]:
     """Return the pieces of each task, in the order of the rows, for a cluster that runs `slots` tasks at once."""
     sizes = {path: os.path.getsize(path) + _BYTES_TO_OPEN for path in listing.files}
     total = sum(sizes.values())
-    count = min(slots * max(math.ceil(total / slots / _MOST_BYTES), 1), math.ceil(total / _LEAST_BYTES))
-    pieces = []
-    for path, size in sizes.items():
-        whole = Piece(path, listing.partitions(path), size)
-        pieces += _within(whole, total / count, slots) if count > 1 and size > total / count / 4 else [whole]
-    ends = accumulate(piece.size for piece in pieces)
-    tasks = (int((end - piece.size / 2) / total * count) for piece, end in zip(pieces, ends))
-    return [[piece for _, piece in own] for _, own in groupby(zip(tasks, pieces), key=lambda pair: pair[0])]
+    count = min(slots * math.ceil(total / slots / _MOST_BYTES), math.ceil(total / _LEAST_BYTES))
+    files, wanted = [Piece(path, listing.partitions(path), size) for path, size in sizes.items()], total / count
+    pieces = [one for file in files for one in (_within(file, wanted, slots) if count > 1 else [file])]
+    tasks: dict[int, list[Piece]] = {}
+    for piece, end in zip(pieces, accumulate(piece.size for piece in pieces)):
+        own = tasks.setdefault(int((end - piece.size / 2) / wanted), [])
+        if own and own[-1].path == piece.path:
+            piece = piece._replace(size=own[-1].size + piece.size, start=own.pop().start)
+        own.append(piece)
+    return list(tasks.values())
 
 
 def _within(file: Piece, wanted: float, slots: int) -> list[Piece]:
-    """Cut a large file at its row groups. One that is too large for a task is cut too, but only to fill the slots:
-    each of its tasks has to decode the rows before its own."""
+    """Cut a file finely enough to give each task about the `wanted` bytes: at its row groups, and inside large ones.
+
+    A task has to decode the rows of a group that come before its own. So a huge group is cut only to fill the slots.
+    """
+    if file.size <= wanted * _FINEST:
+        return [file]
     with _left_to_spark():
         metadata = pq.read_metadata(file.path)
     pieces, start = [], 0
     for rows in filter(None, (metadata.row_group(i).num_rows for i in range(metadata.num_row_groups))):
         size = file.size * rows / metadata.num_rows
-        parts = min(max(round(size / wanted), 1), slots)
+        parts = slots if size > wanted * slots else math.ceil(size / wanted / _FINEST)
         ends = [start + rows * i // parts for i in range(parts + 1)]
         pieces += [file._replace(size=size / parts, start=a, stop=b) for a, b in pairwise(ends)]
         start += rows
-    joined: list[Piece] = []  # So that a task does not open the file again for each of many small row groups.
-    for piece in pieces:
-        if joined and joined[-1].size + piece.size < wanted / 8:
-            piece = piece._replace(size=joined[-1].size + piece.size, start=joined.pop().start)
-        joined.append(piece)
-    return joined
+    return pieces
 
 
 def read(pieces: list[Piece], schema: pa.Schema, zone: str) -> Iterator[pa.RecordBatch]:
@@ -87,7 +89,7 @@ def _left_to_spark() -> Iterator[None]:
 
 
 def _batches(piece: Piece, schema: pa.Schema, zone: str) -> Iterator[pa.RecordBatch]:
-    options = {"buffer_size": 1 << 16, "coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+    options = {"buffer_size": 1 << 13, "coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
     with pq.ParquetFile(piece.path, pre_buffer=False, **options) as file:
         _refuse_old_calendar(file)
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
