@@ -43,12 +43,16 @@ def measure(spark, name, make, source, rows):
         def job(out):
             jobs.predict(spark, options.Predict(model=f"{folder}/model", input=source, output=out))
 
-        timed(lambda out: mapie_in_udf(spark.read.parquet(source).limit(20_000).repartition(2), peer).write.parquet(out))
+        timed(
+            lambda out: mapie_in_udf(spark.read.parquet(source).limit(20_000).repartition(2), peer).write.parquet(out)
+        )
         first, before = timed(job), timed(job)
         theirs = timed(lambda out: mapie_in_udf(spark.read.parquet(source), peer).write.parquet(out))
         times = sorted([before, timed(job), timed(job)])
     found = {"rows/s": round(rows / times[1]), "MAPIE rows/s": round(rows / theirs), "median": theirs / times[1]}
-    return {"model": name} | found | {"slowest": theirs / times[2], "fastest": theirs / times[0], "first": theirs / first}
+    return (
+        {"model": name} | found | {"slowest": theirs / times[2], "fastest": theirs / times[0], "first": theirs / first}
+    )
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 import datetime
 import re
-from contextlib import suppress
 from functools import cache
 from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from cqr_spark.errors import CQRError
 from cqr_spark.schema.columns import ISO_DATE, NOT_DATES
@@ -61,13 +62,15 @@ def wall_clock(values: pd.Series, zone: str) -> np.ndarray:
 def parse_times(text: pd.Series, name: str) -> np.ndarray:
     """Text such as ``2024-01-31 12:00`` as ``datetime64[us]``. Any other spelling is refused."""
     which, distinct = pd.factorize(text)
-    times = np.full(len(distinct) + 1, "NaT", "datetime64[us]")
-    for i, value in enumerate(map(str, distinct)):
-        with suppress(ValueError):  # A thirteenth month, say.
-            times[i] = value if re.match(ISO_DATE, value) else "NaT"
-        if value and np.isnat(times[i]):
-            raise CQRError(NOT_DATES.format(name=name) + value)
-    return times[which]
+    values = pa.array(pd.Index(distinct, object).astype(str), pa.string())
+    values = pc.if_else(pc.equal(values, ""), None, values)
+    if len(odd := values.filter(pc.invert(pc.match_substring_regex(values, ISO_DATE)))):
+        raise CQRError(NOT_DATES.format(name=name) + odd[0].as_py())
+    try:
+        times = pc.utf8_slice_codeunits(values, 0, len("2024-01-31 12:00:00.000000")).cast(pa.timestamp("us"))
+    except pa.ArrowInvalid as error:  # A thirteenth month, say. Arrow quotes the value.
+        raise CQRError(NOT_DATES.format(name=name) + str(error).split("'")[1]) from None
+    return np.append(times.to_numpy(zero_copy_only=False), np.datetime64("NaT", "us"))[which]
 
 
 def in_seconds(times: np.ndarray) -> np.ndarray:

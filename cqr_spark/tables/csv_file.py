@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -27,12 +28,18 @@ _DATA = re.compile(r"\s*([-+]?[\d.,]*\d([eE][-+]?\d+)?|\d+[-/.]\d+[-/.]\d+.*)\s*
 _BLOCK = 1 << 23
 
 
+class MustBeWhole(Exception):
+    """A span shows a line end within a value, or a fault. Either may only mean that it was cut inside a row."""
+
+
 @dataclass(frozen=True)
 class CsvFile:
     name: str
     path: str
     """Where this process can open it."""
     settings: CsvSettings
+    span: tuple[int, int] | None = None
+    """The bytes whose rows to read, if not all."""
     left_out: list[str] = field(default_factory=list)
 
     @cached_property
@@ -71,7 +78,8 @@ class CsvFile:
         return names, rows[at][0], [self.separator.join(row).strip(" ,;\t") for _, row in rows[:at]]
 
     def _tables(self, check_quotes: bool) -> Iterator[pa.Table]:
-        (names, skip, _), ragged = self.layout, []
+        (names, skip, _), ragged, (start, stop) = self.layout, [], self.span or (0, 0)
+        skip *= not start
 
         def on_ragged(row: Any) -> str:
             ragged.extend([row] if _filled([row.text]) else [])
@@ -84,7 +92,8 @@ class CsvFile:
         parse = arrow_csv.ParseOptions(delimiter=self.separator, newlines_in_values=True, invalid_row_handler=on_ragged)
         convert = arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.binary()))
         try:
-            for batch in arrow_csv.open_csv(self._open(), read, parse, convert):
+            source = pa.OSFile(self.path).get_stream(start, stop - start) if self.span else self._open()
+            for batch in arrow_csv.open_csv(source, read, parse, convert):
                 if check_quotes and any(pc.any(pc.match_substring(values, "\n")).as_py() for values in batch.columns):
                     check_quotes = self._check_quotes()
                 yield self._named(names, [self._text(*column) for column in zip(names, batch.columns)])
@@ -104,6 +113,8 @@ class CsvFile:
 
     def _check_quotes(self) -> bool:
         """A stray quote makes one value of all the rows up to the next. Arrow allows that, and Python's reader not."""
+        if self.span:
+            raise MustBeWhole
         (names, skip, _), sep = self.layout, self.separator
         reader = csv.reader(islice(self._lines(), skip, None), delimiter=sep, strict=True)
         for row in self._parsed(reader):
@@ -180,10 +191,20 @@ class CsvFile:
 
     def batches(self, check_quotes: bool) -> Iterator[pa.Table]:
         """Yield the rows of data, as text. Rows with no value are passed over, and so are empty nameless columns."""
-        s = self.settings
-        for i, (table, following) in enumerate(pairwise(chain(self._tables(check_quotes and not s.multiline), [None]))):
-            if table is not None and following is None and s.drop_total is not False:
-                at, label, proved = find_summary(table, i == 0) or (len(table), None, True)
+        if self.span and (self.settings.multiline or b"\n".decode(self.settings.encoding, "replace") != "\n"):
+            raise MustBeWhole
+        try:
+            yield from self._rows(check_quotes and not self.settings.multiline)
+        except CQRError:
+            if self.span and check_quotes:
+                raise MustBeWhole from None
+            raise
+
+    def _rows(self, check_quotes: bool) -> Iterator[pa.Table]:
+        s, has_end = self.settings, not self.span or self.span[1] == os.path.getsize(self.path)
+        for i, (table, following) in enumerate(pairwise(chain(self._tables(check_quotes), [None]))):
+            if table is not None and following is None and has_end and s.drop_total is not False:
+                at, label, proved = find_summary(table, i == 0 and not self.span) or (len(table), None, True)
                 if label is not None and not (s.drop_total and (proved or "drop_total" in s.model_fields_set)):
                     way_out = "Set drop_total to leave it out (--drop-total) or to keep it (--no-drop-total)"
                     raise self._fault(f"ends with a row marked {label!r}, like a summary. {way_out}")

@@ -4,6 +4,8 @@ import json
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +15,9 @@ from cqr_spark.checks.limits import check_limit
 from cqr_spark.checks.validation import fold
 from cqr_spark.errors import CQRError, listing
 from cqr_spark.storage.paths import path_within
-from cqr_spark.tables.csv_file import CsvFile
+from cqr_spark.tables.csv_file import CsvFile, MustBeWhole
 from cqr_spark.tables.csv_types import CsvColumn, Evidence, decide_types
-from cqr_spark.tables.file_tasks import Opened, ask_files, map_files
+from cqr_spark.tables.file_tasks import Opened, ask_files, in_spans, map_files
 from cqr_spark.tables.locations import Listing, Wanted
 from cqr_spark.tables.settings import CsvSettings
 
@@ -33,7 +35,10 @@ def read_csv(
     With `as_written`, a column that is given a type also comes as its own text, named `AS_WRITTEN` + its name.
     """
     s, before = s.after(memory), dict(memory)
-    surveys = list(map(json.loads, ask_files(spark, files, lambda opened: _survey(_opened(opened, s, before), s))))
+    for spans in (in_spans(files), None):  # Whole files, if it turns out that a line end need not end a row.
+        surveys = list(map(json.loads, ask_files(spark, files, partial(_surveyed, s=s, before=before), spans)))
+        if None not in surveys:
+            break
     forms = sorted((form for found, *_ in surveys for form in found), key=lambda form: form["file"])
     if not forms:
         raise CQRError(f"{files.location} is empty.")
@@ -63,12 +68,14 @@ def read_csv(
                 values += [pa.repeat(value, len(batch)) for value in own]
                 yield from pa.table(values, schema.names).cast(schema).to_batches()
 
-    return map_files(spark, files, typed, schema).toDF(*names, *(AS_WRITTEN + one.name for one in copies), *folders)
+    return map_files(spark, files, typed, schema, spans).toDF(
+        *names, *(AS_WRITTEN + one.name for one in copies), *folders
+    )
 
 
 def _opened(opened: Iterable[Opened], s: CsvSettings, before: dict[str, Any]) -> Iterator[CsvFile]:
     """Open each file as the one before it was, unless that finds none of the same columns."""
-    for name, path in opened:
+    for name, path, span in opened:
         file = CsvFile(name, path, s)
         if "encoding" not in s.model_fields_set and before.get("encoding", "utf-8") != "utf-8" and not file.decodes():
             file = CsvFile(name, path, s.model_copy(update={"encoding": before["encoding"]}))
@@ -82,7 +89,14 @@ def _opened(opened: Iterable[Opened], s: CsvSettings, before: dict[str, Any]) ->
             )
             file = alike if {*map(fold, before.get("names", []))} & {*map(fold, names)} and not skips_rows else file
         before = before | {"sep": file.separator, "names": list(filter(None, file.layout[0]))}
-        yield file
+        yield replace(file, span=span) if span else file
+
+
+def _surveyed(opened: Iterable[Opened], s: CsvSettings, before: dict[str, Any]) -> str:
+    try:
+        return _survey(_opened(opened, s, before), s)
+    except MustBeWhole:
+        return "null"
 
 
 def _survey(files: Iterable[CsvFile], s: CsvSettings) -> str:

@@ -143,3 +143,10 @@ def test_forty_columns_with_copies_fit_where_nothing_may_be_cached(spark, monkey
     rows, estimator = pd.concat([rows, rows[:5]]), CQR(target="x0", quantile_model="lightgbm", n_clusters=2)
     monkeypatch.setattr(type(frame := as_spark(rows).repartition(2)), "persist", None)
     assert estimator.fit(frame).q_hat == estimator.fit(rows).q_hat
+
+
+def test_the_pandas_udf_of_older_sparks_gives_the_same_bits(spark, model, monkeypatch):
+    monkeypatch.delattr("pyspark.sql.functions.arrow_udf", raising=False)
+    rows = houses(50, seed=9).assign(area=lambda frame: frame["area"].where(frame.index > 3))
+    found, expected = collect(model.explain(as_spark(rows), trace=True)), model.explain(rows, trace=True)
+    pd.testing.assert_frame_equal(found, expected, check_exact=True, check_dtype=False)

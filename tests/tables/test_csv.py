@@ -9,6 +9,8 @@ from cqr_spark import CQRError
 from cqr_spark.cli.inputs import wanted_by
 from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.engines.spark.frames import as_spark
+from cqr_spark.tables.file_tasks import in_spans
+from cqr_spark.tables.locations import list_table
 from cqr_spark.tables.reading import read_table
 from cqr_spark.tables.settings import CsvSettings
 from cqr_spark.tables.writing import write_table
@@ -258,3 +260,20 @@ def test_output_keeps_microseconds_and_marks_formulas_as_text(spark, tmp_path, c
     assert header[0] == "'=t" and [row[0] for row in rows] == [f"'{value}" for value in runs] + plain
     assert [pd.Timestamp(value) for value in rows[0][1:]] == [time, time.replace(tzinfo=datetime.UTC)]
     assert "before 8 values" in caplog.text
+
+
+@pytest.mark.parametrize("note", ["plain", '"one, two"', '"line\n1,2.5,like a row"', '"ends\n"'])
+def test_a_large_file_is_cut_only_where_no_row_is_harmed(spark, tmp_path, monkeypatch, note):
+    monkeypatch.setattr("cqr_spark.tables.file_tasks._SPAN_BYTES", 400)
+    lines = [f"{i},{i / 4},{note if i > 40 else 'Total' if i % 3 else 'x'}\r\n" for i in range(150)]
+    (tmp_path / "a.csv").write_text("Title\n\nn,x,note\n" + "".join(lines), newline="")
+    assert len(in_spans(list_table(str(tmp_path)))) > 4
+    found = collect(read_table(spark, str(tmp_path), CsvSettings(multiline="row" in note)))
+    pd.testing.assert_frame_equal(found, pd.read_csv(tmp_path / "a.csv", skiprows=2))
+
+
+def test_a_fault_in_one_span_is_named(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("cqr_spark.tables.file_tasks._SPAN_BYTES", 200)
+    (tmp_path / "a.csv").write_text("n,x\n" + "".join(f"{i},1.5{',9' * (i == 70)}\n" for i in range(150)))
+    with pytest.raises(CQRError, match=r"a row of 3 values where there are 2 columns: '70,1\.5,9'"):
+        read_table(spark, str(tmp_path))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pyspark.sql import Column as SparkColumn
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -145,16 +146,20 @@ class Receiver:
     typed: list[bool]
     packed: list[Column]
 
-    def __call__(self, series: Sequence[pd.Series]) -> Inputs:
+    def __call__(self, columns: Sequence[pd.Series | pa.Array]) -> Inputs:
         inputs: dict[Column, Any] = {}
-        for column, typed, values in zip(self.single, self.typed, series):
+        for column, typed, values in zip(self.single, self.typed, columns):
+            is_arrow = isinstance(values, pa.Array)
             if column.kind == "text":
-                inputs[column] = Text(values, typed)
+                inputs[column] = Text(values.to_pandas() if is_arrow else values, typed)
+            elif is_arrow:
+                inputs[column] = values.to_numpy(zero_copy_only=False)
             else:
                 inputs[column] = values.to_numpy(object if column.kind == "array" else float)
         if self.packed:
-            matrix = np.array(series[len(self.single)].tolist(), dtype=float).reshape(-1, len(self.packed))
-            inputs |= zip(self.packed, matrix.T)
+            rows = columns[len(self.single)]
+            flat = rows.flatten().to_numpy(zero_copy_only=False) if isinstance(rows, pa.Array) else rows.tolist()
+            inputs |= zip(self.packed, np.asarray(flat, dtype=float).reshape(-1, len(self.packed)).T)
         return inputs
 
     def from_frame(self, frame: pd.DataFrame) -> Inputs:

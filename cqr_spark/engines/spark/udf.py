@@ -1,6 +1,6 @@
-"""Running a task on Spark, as one pandas UDF."""
+"""Running a task on Spark, as one pandas UDF, or its quicker twin in Arrow."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,13 @@ from pyspark.sql import types as T
 
 from cqr_spark.engines.protocol import GROUP_BATCH
 from cqr_spark.engines.spark.arrow import arrow_schema, as_arrays
-from cqr_spark.engines.spark.columns import SparkColumns
+from cqr_spark.engines.spark.columns import Receiver, SparkColumns
 from cqr_spark.engines.spark.exchange import Parcel, spark_schema
 from cqr_spark.localise.explanation import Lists
 from cqr_spark.schema.columns import Column
 from cqr_spark.scoring.tasks import GroupTask, Summary, Task
 
 _RESULT = "cqr_spark result"
-_Run = Callable[[Sequence[pd.Series]], list[Any]]
 
 
 def ddl(fields: dict[str, str]) -> str:
@@ -33,20 +32,16 @@ def add_fields(table: SparkColumns, task: Task, required: list[Column], prefix: 
     names = [prefix + name for name in task.fields]
     table.header.check(required, names)
     expressions, receive = table.send(task.columns)
-    parcel, kinds = Parcel(table.spark, task), [kind.rstrip("]").partition("[")[::2] for kind in task.fields.values()]
-
-    def run(series: Sequence[pd.Series]) -> list[Any]:
-        return list(parcel.open()(receive(series), len(series[0])).values())
-
-    has_lists = any(most for _, most in kinds)
-    udf, results = (_arrow_udf if has_lists and hasattr(F, "arrow_udf") else _pandas_udf)(run, kinds)
+    crossing = _arrow_udf if hasattr(F, "arrow_udf") else _pandas_udf
+    udf, results = crossing(Parcel(table.spark, task), receive, task.fields)
     # Unless it is marked so, a filter on a result would run the UDF twice.
     scored = table.frame.select("*", udf.asNondeterministic()(*expressions).alias(_RESULT))
     return scored.select("*", *(F.expr(result).alias(name) for result, name in zip(results, names))).drop(_RESULT)
 
 
-def _pandas_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]]:
+def _pandas_udf(parcel: Parcel, receive: Receiver, fields: dict[str, str]) -> tuple[Any, list[str]]:
     """pyspark converts a list item by item, in Python. So each item crosses as a column, and the JVM joins them."""
+    kinds = [kind.rstrip("]").partition("[")[::2] for kind in fields.values()]
     flat: dict[str, str] = {}
     results = []
     for i, (kind, most) in enumerate(kinds):
@@ -57,24 +52,26 @@ def _pandas_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]
 
     def score(*series: pd.Series) -> pd.DataFrame:
         columns: list[Any] = []
-        for values, (_, most) in zip(run(series), kinds):
+        for values, (_, most) in zip(parcel.open()(receive(series), len(series[0])).values(), kinds):
             columns += _flattened(values, int(most)) if most else [values]
         return pd.DataFrame(dict(zip(flat, columns)), copy=False)
 
     return F.pandas_udf(score, ddl(flat)), results  # type: ignore[call-overload]
 
 
-def _arrow_udf(run: _Run, kinds: list[tuple[str, str]]) -> tuple[Any, list[str]]:
-    """From Spark 4.1, lists can cross as they are."""
-    fields = {f"f{i}": f"array<{kind}>" if most else kind for i, (kind, most) in enumerate(kinds)}
-    names = list(fields)
+def _arrow_udf(parcel: Parcel, receive: Receiver, fields: dict[str, str]) -> tuple[Any, list[str]]:
+    """From Spark 4.1, columns can cross without pandas.
+
+    `mapInArrow` can be quicker still, but it makes new columns, which the user's own ``frame["id"]`` no longer names.
+    """
+    schema = arrow_schema({f"f{i}": kind for i, kind in enumerate(fields.values())})
 
     def score(*arrays: pa.Array) -> pa.Array:
-        out = run([array.to_pandas() for array in arrays])
-        columns = [one.as_arrow() if isinstance(one, Lists) else pa.array(one, from_pandas=True) for one in out]
-        return pa.StructArray.from_arrays(columns, names)
+        found = parcel.open()(receive(arrays), len(arrays[0]))
+        return pa.StructArray.from_arrays(as_arrays(list(found.values()), schema), schema.names)
 
-    return F.arrow_udf(score, ddl(fields)), [f"`{_RESULT}`.{name}" for name in names]  # type: ignore[call-overload]
+    udf = F.arrow_udf(score, spark_schema(schema))  # type: ignore[call-overload]
+    return udf, [f"`{_RESULT}`.{name}" for name in schema.names]
 
 
 def map_batches(table: SparkColumns, task: Task, **keep: SparkColumn) -> DataFrame:
@@ -100,7 +97,7 @@ def summarise_partitions(table: SparkColumns, task: Summary) -> DataFrame:
     parcel, names = Parcel(table.spark, task), list(task.fields)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        found = parcel.open()((receiver([_as_series(one) for one in batch.columns]), len(batch)) for batch in batches)
+        found = parcel.open()((receiver(batch.columns), len(batch)) for batch in batches)
         if len(found):
             yield pa.RecordBatch.from_pandas(found[names], preserve_index=False)
 
@@ -140,10 +137,6 @@ def _whole_groups(batches: Iterable[pa.RecordBatch], key: str) -> Iterator[pa.Ta
         count += len(batch)
     if count:
         yield pa.Table.from_batches(held).combine_chunks()
-
-
-def _as_series(values: pa.Array) -> pd.Series:
-    return pd.Series(values.to_numpy(zero_copy_only=False), copy=False)
 
 
 def _flattened(lists: Lists, most: int) -> list[np.ndarray]:

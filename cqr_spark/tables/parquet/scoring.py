@@ -105,7 +105,12 @@ def _options(spark: SparkSession, schema: T.StructType) -> dict[str, Any]:
 
     int96 = setting("outputTimestampType", "int96") == "int96" and "timestamp_ntz" not in schema.simpleString()
     codec = _CODECS.get(setting("compression.codec", "snappy"), "snappy")
-    return {"compression": codec, "use_deprecated_int96_timestamps": int96, "write_page_checksum": True, "data_page_size": 1 << 17}
+    return {
+        "compression": codec,
+        "use_deprecated_int96_timestamps": int96,
+        "write_page_checksum": True,
+        "data_page_size": 1 << 17,
+    }
 
 
 @dataclass(frozen=True)
