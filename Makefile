@@ -20,7 +20,7 @@ test-slow: java $(VENV)/.dev
 
 # A standalone cluster, Spark Connect, killed processes, HDFS, Delta, and installs from the wheel and from git.
 test-deployment: java $(VENV)/.dev archive
-	$(BIN)/pytest -q -m deployment
+	$(BIN)/$(TESTS) -m deployment
 
 # The oldest versions that are supported, then the newest that there are, and a model passed each way.
 test-versions: java .venv-oldest/.ready .venv-newest/.ready test-databricks
@@ -40,6 +40,7 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/python -m cqr_spark.cli.reference > docs/settings.md
+	$(BIN)/python -m cqr_spark.cli.api_reference > docs/api.md
 
 # The package and its libraries, at this environment's versions, for `spark-submit --archives`.
 archive: $(VENV)/.demo

@@ -1,9 +1,11 @@
 """Other libraries' intervals. Each takes training, calibration and test frames with a `y`, and gives two bounds."""
 
 import logging
+import math
 import warnings
 
 import lightgbm
+import numpy as np
 import pandas as pd
 from crepes import WrapRegressor
 from crepes.extras import DifficultyEstimator
@@ -39,6 +41,38 @@ def mapie(*frames, estimator=None):
 
 def gradient_boosting(*frames):
     return mapie(*frames, estimator=GradientBoostingRegressor(loss="quantile", random_state=0))
+
+
+def _conformalised(band, calibration, test):
+    """CQR on a function that gives each row's two edges."""
+    (lower, upper), y = band(calibration[0]), calibration[1]
+    q = np.sort(np.maximum(lower - y, y - upper))[math.ceil((len(y) + 1) * 0.9) - 1]
+    lower, upper = band(test[0])
+    return lower - q, upper + q
+
+
+def catboost_uncertainty(*frames):
+    """CatBoost's mean and variance, with the errors calibrated in units of the standard deviation."""
+    from catboost import CatBoostRegressor
+
+    train, (x, y), test = as_numbers(*frames)
+    model = CatBoostRegressor(loss_function="RMSEWithUncertainty", verbose=False, allow_writing_files=False)
+    fitted = int(0.85 * len(train[1]))  # Left to run, it overfits the variance.
+    model.fit(
+        train[0][:fitted], train[1][:fitted], eval_set=(train[0][fitted:], train[1][fitted:]), early_stopping_rounds=50
+    )
+    mean, variance = model.predict(x).T
+    q = np.sort(np.abs(y - mean) / np.sqrt(variance))[math.ceil((len(y) + 1) * 0.9) - 1]
+    mean, variance = model.predict(test[0]).T
+    return mean - q * np.sqrt(variance), mean + q * np.sqrt(variance)
+
+
+def quantile_forest(*frames):
+    from quantile_forest import RandomForestQuantileRegressor
+
+    train, calibration, test = as_numbers(*frames, fill=True)
+    model = RandomForestQuantileRegressor(max_samples_leaf=None, n_jobs=-1, random_state=0).fit(*train)
+    return _conformalised(lambda x: model.predict(x, quantiles=[0.05, 0.95]).T, calibration, test)
 
 
 def crepes_forest(*frames):

@@ -1,6 +1,7 @@
-"""Interval score, width and coverage at 90% on public tables, beside MAPIE, scikit-learn and crepes."""
+"""Interval score, width and coverage at 90% on public tables, and the time taken, beside five peers."""
 
 import argparse
+import time
 
 import numpy as np
 import pandas as pd
@@ -17,15 +18,18 @@ def ours(train, calibration, test):
 
 
 METHODS = {"ours": ours, "mapie": peers.mapie, "sklearn": peers.gradient_boosting, "crepes": peers.crepes_forest}
+METHODS |= {"catboost": peers.catboost_uncertainty, "forest": peers.quantile_forest}
 
 
 def measure(folder, name, seed, methods):
     parts = split(load(folder, name), seed)
     y = parts[2]["y"].to_numpy()
     for method in methods:
+        start = time.perf_counter()
         lower, upper = map(np.asarray, METHODS[method](*parts))
+        took = {"seconds": time.perf_counter() - start}
         scores = {"score": interval_score(y, lower, upper).mean(), "width": np.mean(upper - lower)}
-        yield {"table": name, "method": method, "coverage": np.mean((lower <= y) & (y <= upper))} | scores
+        yield {"table": name, "method": method, "coverage": np.mean((lower <= y) & (y <= upper))} | scores | took
 
 
 if __name__ == "__main__":
@@ -34,6 +38,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--methods", nargs="+", default=list(METHODS))
     args = parser.parse_args()
+    list(measure(args.data, "concrete", 0, args.methods))  # Loads the libraries and the kernels.
     runs = [
         run for name in ELEVEN for seed in range(args.seeds) for run in measure(args.data, name, seed, args.methods)
     ]
@@ -41,5 +46,7 @@ if __name__ == "__main__":
     for measure_name in ("score", "width"):
         print(f"\n{measure_name}, as a share of MAPIE's with LightGBM")
         show(shares_of(means[measure_name], "mapie"))
+    print("\nseconds to fit, calibrate and predict")
+    show(pd.concat([means["seconds"], means["seconds"].sum().to_frame("all").T]).reset_index())
     print("\ncoverage")
     show(pd.concat([means["coverage"], means["coverage"].mean().to_frame("mean").T]).reset_index())

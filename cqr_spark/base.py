@@ -115,10 +115,10 @@ class Model(ABC):
         alpha: float | None = None,
         prefix: str = "",
     ) -> Any:
-        """Do as `transform`, and also say how much of each width is reducible."""
+        """Return what `transform` does, and say how much of each width is reducible."""
 
     def attribute(self, data: Any, *, target: str | None = None, alpha: float | None = None, prefix: str = "") -> Any:
-        """Do as `transform`, and also give each width as a base plus a part for each feature."""
+        """Return what `transform` does, and give each width as a base plus a part for each feature."""
         raise CQRError(f"A {type(self).__name__} cannot attribute its widths to features. Use `explain`.")
 
     @abstractmethod

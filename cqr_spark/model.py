@@ -61,7 +61,7 @@ class CQRModel(Model):
         return self._open(data).with_results(task, self.columns, prefix)
 
     def attribute(self, data: Any, *, target: str | None = None, alpha: float | None = None, prefix: str = "") -> Any:
-        """Do as `transform`, and also say why each interval is as wide as it is.
+        """Return what `transform` does, and say why each interval is as wide as it is.
 
         The width is `base_width`, which is the same for all rows, plus each `width_from_{feature}`, plus
         `width_from_others`. A part is negative where the row's value of that feature narrows its interval.
@@ -86,7 +86,7 @@ class CQRModel(Model):
     def explain(
         self, data: Any, *, trace: bool = False, target: str | None = None, alpha: float | None = None, prefix: str = ""
     ) -> Any:
-        """Do as `transform`, and also say what calibrating on each row's neighbours alone would change.
+        """Return what `transform` does, and say what calibrating on each row's neighbours alone would change.
 
         Parameters
         ----------

@@ -18,26 +18,47 @@ Tails = Literal["symmetric", "asymmetric", "upper", "lower"]
 class IntervalSettings(Checked):
     """What kind of interval is wanted, and how it is learnt and explained."""
 
-    alpha: float | list[float] = Field(0.1, description="Share of rows that may be missed; a list gives nested levels.")
+    alpha: float | list[float] = Field(
+        0.1, description="The share of rows that may fall outside: 0.1 gives 90% intervals. A list gives several."
+    )
     conformity_score: Literal["cqr", "cqr_scaled", "absolute"] = Field(
-        "cqr", description="Move the band's edges by a constant, by a share of its width, or use a fixed width."
+        "cqr",
+        description="How calibration changes an interval: by a fixed amount, by a share of its width, "
+        "or to one width for all.",
     )
     tails: Tails = Field(
-        "symmetric", description="One threshold for both sides, one for each at alpha/2, or a single bound."
+        "symmetric",
+        description="Whether to calibrate both bounds together, each on its own, or to give only one bound.",
     )
-    floor: float | dict[str, float] | None = Field(None, description="Least possible target; or a mapping by target.")
-    ceiling: float | dict[str, float] | None = Field(None, description="Greatest possible target; or a mapping.")
-    integer: bool | dict[str, bool] = Field(False, description="Round bounds to whole numbers; or a mapping.")
+    floor: float | dict[str, float] | None = Field(
+        None, description="The least value that the target can have. With several targets, it may map each to its own."
+    )
+    ceiling: float | dict[str, float] | None = Field(
+        None, description="The greatest value that the target can have, given as `floor` is."
+    )
+    integer: bool | dict[str, bool] = Field(
+        False, description="Round the bounds to whole numbers. With several targets, it may map each to true or false."
+    )
     quantile_model: SerializeAsAny[QuantileModel] = Field(
         default_factory=LocationScale,
-        description="location_scale, lightgbm, or a mapping such as {kind: precomputed, lower: p05, upper: p95}.",
+        description="The model to calibrate: location_scale, lightgbm, "
+        "or your own, as in {kind: around, center: yhat}.",
     )
-    max_training_mb: float = Field(256, gt=0, le=1500, description="Training rows beyond this size are sampled.")
-    n_clusters: int = Field(32, ge=1, le=256, description="Calibration clusters, for `explain` and `monitor`.")
+    max_training_mb: float = Field(256, gt=0, le=1500, description="Train on a sample of at most this many megabytes.")
+    n_clusters: int = Field(
+        32, ge=1, le=256, description="How many clusters of calibration rows `explain` and `monitor` use."
+    )
     min_neighbours: int | None = Field(
-        None, ge=1, description="Fewest rows in a neighbourhood. By default the larger of 10/alpha and an eighth."
+        None,
+        ge=1,
+        description="The fewest rows that `explain` calibrates on. By default an eighth of all, and at least 10/alpha.",
     )
-    steps: int = Field(1, ge=1, le=20, description="Equal steps in which each cluster fades along a path.")
+    steps: int = Field(
+        1,
+        ge=1,
+        le=20,
+        description="How many steps `explain` takes to remove each cluster. More gives a smoother trace.",
+    )
     lambda_x: float = Field(1.0, ge=0, allow_inf_nan=False, description="Weight of the features in clustering.")
     lambda_mu: float = Field(1.0, ge=0, allow_inf_nan=False, description="Weight of the prediction in clustering.")
     lambda_sigma: float = Field(1.0, ge=0, allow_inf_nan=False, description="Weight of the band's width in clustering.")
@@ -79,12 +100,23 @@ class Settings(IntervalSettings):
     features: Names | None = Field(None, description="Feature columns. By default, every other usable column.")
     exclude: Names = Field([], description="Columns that are not features.")
     categorical: Names = Field([], description="Features to treat as categories although they hold numbers.")
-    calibrate_by: Names = Field([], description="Columns whose groups each get their own threshold.")
-    split_by: Names = Field([], description="Keep rows that share these columns (a donor, say) on one side.")
-    time_col: str | None = Field(None, description="Calibrate on the latest rows by this column, then train on all.")
-    calibration_fraction: float = Field(0.25, gt=0, lt=1, description="Share of rows that calibrate.")
+    calibrate_by: Names = Field(
+        [], description="Make coverage hold within each group of these columns, such as each region."
+    )
+    split_by: Names = Field(
+        [], description="Columns that name a patient, donor or the like, when intervals are for new ones."
+    )
+    time_col: str | None = Field(
+        None, description="The column of times, when intervals are for later rows. The latest rows then calibrate."
+    )
+    calibration_fraction: float = Field(
+        0.25, gt=0, lt=1, description="The share of the rows that is set aside to calibrate."
+    )
     cross_folds: int | None = Field(
-        None, ge=2, le=20, description="For small tables: every row trains, and calibrates out of this many folds."
+        None,
+        ge=2,
+        le=20,
+        description="For small tables: use every row both to train and to calibrate, in this many folds.",
     )
     weight_col: str | None = Field(None, description="Column of weights, for training, thresholds and evaluation.")
 

@@ -62,7 +62,9 @@ class CQRRegressor(RegressorMixin, BaseEstimator):
         Parameters
         ----------
         X : array or table of shape (n_samples, n_features)
+            The features.
         y : array of shape (n_samples,)
+            The target.
         sample_weight : array of shape (n_samples,), optional
             Weights for training and for the threshold, as `weight_col` gives.
         """

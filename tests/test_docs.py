@@ -8,8 +8,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from cqr_spark.cli.arguments import parse
+from cqr_spark.cli.api_reference import api_reference
+from cqr_spark.cli.arguments import flag, parse
 from cqr_spark.cli.main import main
+from cqr_spark.cli.options import Fit
 from cqr_spark.cli.reference import reference
 from tests.tables_for_tests import cells, given_bands, houses, sales, written
 
@@ -34,6 +36,8 @@ def test_examples_run(spark, tmp_path, monkeypatch, page):
         houses(900, seed).eval("price = price + 30").to_parquet(f"{table}.parquet")
         written(cells(500, seed), f"{file}.h5ad")
     given_bands(300).rename(columns={"lo": "p05", "hi": "p95"}).to_parquet("predictions.parquet")
+    census = {"area": "median_income", "age": "total_bedrooms", "town": "ocean_proximity", "rooms": "longitude"}
+    houses(900).rename(columns=census | {"price": "median_house_value"}).to_csv("housing.csv", index=False)
     history = sales(8, 50)
     history.assign(y=history["y"].where(history["ds"] < pd.Timestamp("2024-02-13"))).to_parquet(
         "sales.parquet", coerce_timestamps="us"
@@ -65,7 +69,24 @@ def test_the_settings_page_is_what_the_code_declares():
     assert (ROOT / "docs/settings.md").read_text() == reference() + "\n", "Run `make docs`."
 
 
+def test_the_api_page_is_what_the_docstrings_say():
+    assert (ROOT / "docs/api.md").read_text() == api_reference() + "\n", "Run `make docs`."
+
+
+def test_the_help_of_fit_starts_with_a_few_flags_and_has_them_all(capsys):
+    with pytest.raises(SystemExit):
+        parse(["fit", "--help"])
+    first, rest = capsys.readouterr().out.split("more flags")
+    flags = re.findall(r"^  (--[\w-]+)", first, re.MULTILINE)
+    assert flags[:4] == ["--input", "--target", "--model", "--alpha"] and len(flags) <= 10
+    assert {*flags, *re.findall(r"--[\w-]+", rest)} >= set(map(flag, Fit.model_fields))
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            found = page.parent / (target or page.name)
+            assert found.exists(), f"{page.name} links to {target}"
+            headings = re.findall(r"^#+ (.*)", found.read_text(), re.MULTILINE) if anchor else [""]
+            anchors = [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings]
+            assert anchor in anchors, f"{page.name} links to {target}#{anchor}"

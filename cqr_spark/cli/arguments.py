@@ -10,6 +10,32 @@ from pydantic.fields import FieldInfo
 from cqr_spark.checks.signatures import declared, meaning_of
 from cqr_spark.cli.options import JOBS, Job
 from cqr_spark.errors import CQRError, suggestion
+from cqr_spark.singlecell.settings import CallSettings, CellSettings
+from cqr_spark.tables.settings import CsvSettings
+
+_COMMON = [
+    *["series_col", "alpha", "exclude", "categorical", "calibrate_by", "split_by", "time_col", "known"],
+    *["quantiles", "above", "mean", "by", "min_coverage", "overwrite"],
+]
+_SPECIAL = {
+    "for CSV input": list(CsvSettings.model_fields),
+    "for single-cell input": [*CellSettings.model_fields, *CallSettings.model_fields],
+    "for what `explain` and `monitor` do later": [
+        "n_clusters",
+        "min_neighbours",
+        "steps",
+        "lambda_x",
+        "lambda_mu",
+        "lambda_sigma",
+    ],
+    "for every job": list(Job.model_fields),
+}
+_METAVARS = {
+    **dict.fromkeys(["input", "calibration", "future", "forecasts", "match"], "TABLE"),
+    **dict.fromkeys(["model", "output", "promote_to", "backtest"], "PATH"),
+    **dict.fromkeys(["target", "features", "exclude", "categorical", "calibrate_by", "split_by", "by"], "COLUMN"),
+    **dict.fromkeys(["time_col", "series_col", "weight_col", "partition_by", "known", "static", "totals"], "COLUMN"),
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,10 +48,11 @@ def parse(argv: list[str]) -> Job:
     parser = _Parser(prog="cqr-spark", description="Conformal prediction intervals on Spark.")
     commands = parser.add_subparsers(dest="job", required=True, metavar="JOB")
     for name, job in JOBS.items():
-        command = commands.add_parser(name, help=job.__doc__, description=job.__doc__, allow_abbrev=False)
-        command.add_argument("--config", metavar="FILE", help="A YAML file of settings.")
-        for setting, field in declared(job).items() if argv[:1] == [name] else []:
-            command.add_argument(flag(setting), default=argparse.SUPPRESS, help=_help(field), **_form(field))
+        command = commands.add_parser(
+            name, help=job.__doc__, description=job.__doc__, add_help=False, allow_abbrev=False
+        )
+        if argv[:1] == [name]:
+            _add_flags(command, job)
     parsed, unknown = parser.parse_known_args(argv or ["--help"])
     given = vars(parsed)
     name, config = given.pop("job"), given.pop("config")
@@ -34,6 +61,23 @@ def parse(argv: list[str]) -> Job:
         raise CQRError(f"{name} has no flag {unknown[0]}. {suggestion(unknown[0], map(flag, ['config', *fields]))}")
     flags = {setting: _value(setting, value, fields[setting]) for setting, value in given.items()}
     return JOBS[name](**(_read_config(config, name) if config else {}) | flags)
+
+
+def _add_flags(command: argparse.ArgumentParser, job: type[Job]) -> None:
+    """Put the few flags that most people need first, and the others under headings."""
+    fields = declared(job)
+    required = [setting for setting, field in fields.items() if field.is_required()]
+    required.sort(key=lambda setting: (setting != "input", setting in ("model", "output")))
+    command.usage = " ".join(["%(prog)s", *(f"{flag(one)} {_METAVARS.get(one, 'X')}" for one in required), "[flags]"])
+    sections = {"flags that most people need": [*required, *_COMMON]}
+    sections["more flags"] = [one for one in fields if not any(one in names for names in _SPECIAL.values())]
+    for title, settings in (sections | _SPECIAL).items():
+        group = command.add_argument_group(title)
+        for setting in settings:
+            if field := fields.pop(setting, None):
+                group.add_argument(flag(setting), default=argparse.SUPPRESS, help=_help(field), **_form(setting, field))
+    group.add_argument("--config", metavar="FILE", help="A YAML file of settings. Flags win over it.")
+    group.add_argument("-h", "--help", action="help", help="Show this help.")
 
 
 def flag(setting: str) -> str:
@@ -50,10 +94,11 @@ def _kinds(field: FieldInfo) -> set[Any]:
     return within(field.annotation)
 
 
-def _form(field: FieldInfo) -> dict[str, Any]:
+def _form(setting: str, field: FieldInfo) -> dict[str, Any]:
     if bool in _kinds(field):
         return {"action": argparse.BooleanOptionalAction}
-    return {"nargs": "+", "metavar": "X"} if list in _kinds(field) or _kinds(field) == {dict} else {"metavar": "X"}
+    many = list in _kinds(field) or _kinds(field) == {dict}
+    return {"metavar": _METAVARS.get(setting, "X"), "nargs": "+" if many else None}
 
 
 def _help(field: FieldInfo) -> str:

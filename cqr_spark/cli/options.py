@@ -69,16 +69,18 @@ class Predict(CallSettings, OutputSettings, Scores):
 
 
 class Attribute(Scores):
-    """Predict, and give each width as a base plus a part for each feature."""
+    """Predict, and say how much each feature widens or narrows each interval."""
 
     target: str | None = Field(None, description="One target to attribute. By default, all.")
     alpha: float | None = Field(None, description="One level to attribute. By default, all.")
 
 
 class Explain(Scores):
-    """Predict, and say how much of each width is reducible."""
+    """Predict, and say how each interval would change if only similar rows calibrated it."""
 
-    trace: bool = Field(False, description="Add the whole path, and each cluster's contribution.")
+    trace: bool = Field(
+        False, description="Also give the width after each cluster is removed, and each cluster's contribution."
+    )
     target: str | None = Field(None, description="The target to explain, where the model has several.")
     alpha: float | None = Field(None, description="The level to explain, where the model has several.")
 
@@ -119,7 +121,9 @@ class Forecast(OutputSettings, ReadsForecasts, Reads, WritesTable, ForecastSetti
 
     model: str | None = Field(None, description="Folder to save the forecaster in, for `predict` and `explain`.")
     backtest: str | None = Field(None, description="Folder for a rolling backtest's report, metrics and forecasts.")
-    windows: int = Field(3, ge=1, le=100, description="Horizons that the backtest goes back.")
+    windows: int = Field(
+        3, ge=1, le=100, description="How many past periods, each one horizon long, the backtest forecasts."
+    )
     refit: bool = Field(False, description="Train again for each window of the backtest.")
 
 

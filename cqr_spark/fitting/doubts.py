@@ -181,7 +181,9 @@ def _stretch(guessed: Intervals, y: np.ndarray, own: np.ndarray, rule: Rule, may
     for t, level in np.ndindex(stretch.shape):
         known, alpha = np.isfinite(y[:, t] + guessed.centre[:, t]), rule.alphas[level]
         if len(ordered := np.sort(scores[known, t, level])):
-            factor = np.clip(ordered[min(conformal_rank(len(ordered), alpha), len(ordered)) - 1], 0, 1e6)
+            # These few rows decide for a table of any size, so the rank allows for a standard error of bad luck.
+            rank = conformal_rank(len(ordered), alpha) + round((len(ordered) * alpha * (1 - alpha)) ** 0.5)
+            factor = np.clip(ordered[min(rank, len(ordered)) - 1], 0, 1e6)
             bounds = guessed.bounds[:, known, t, level]
             bounds[sides] += OUTWARD[sides, 0, 0] * factor * reach[:, known, t, level]
             ours, targets = (

@@ -27,26 +27,36 @@ class Backtest(Result):
 
     WAPE is the sum of absolute errors over the sum of absolute values, and bias the sum of errors over the same. MASE
     and MSIS are a series' mean error and interval score, over its mean absolute change in a season before the origin.
+
+    Attributes
+    ----------
+    forecasts : a table of the history's kind
+        Every forecast that has an `actual`, with its `window` and the other methods' forecasts.
+    overall : pandas.DataFrame
+        For each alpha, and each method that has intervals: coverage, and the mean and median MSIS over series.
+    accuracy : pandas.DataFrame
+        For each method: WAPE, MASE and bias.
+    by_horizon, by_size, by_covariate : pandas.DataFrame
+        Those figures for each horizon; each quarter of the series, by their mean value; and each value of each static
+        and known column, or each quarter of a column of many numbers.
+    by_level : pandas.DataFrame
+        For the series and for each kind of total. Totals are in no other table but `forecasts`.
+    by_series : pandas.DataFrame
+        The model's own figures for each series, least covered first, and at most 100,000.
+    charts : tuple
+        The arguments of `report.fan`, for a few series.
     """
 
     target: str
     forecasts: Any
-    """Every forecast that has an `actual`, with its `window` and the other methods', in a table like the history."""
     overall: pd.DataFrame
-    """For each alpha, and each method that has intervals: coverage, and the mean and median MSIS over series."""
     accuracy: pd.DataFrame
-    """For each method: WAPE, MASE and bias."""
     by_horizon: pd.DataFrame
     by_size: pd.DataFrame
-    """For each quarter of the series, by their mean value."""
     by_covariate: pd.DataFrame
-    """For each value of each static and known column; or for each quarter, of a column of many numbers."""
     by_level: pd.DataFrame
-    """For the series and for each kind of total. Totals are in no other table but `forecasts`."""
     by_series: pd.DataFrame
-    """The model's own figures, least covered first; of very many series, the first 100,000."""
     charts: tuple[pd.DataFrame, pd.DataFrame, list[tuple[str, str]]]
-    """The arguments of `report.fan`, for a few series."""
 
     @property
     def coverage(self) -> float:

@@ -62,7 +62,7 @@ class FittedForecaster(BuiltOnTable):
 
     @property
     def frequency(self) -> Frequency:
-        """What a step is."""
+        """The step between times, in words, such as ``month``."""
         return self.recipe.frequency
 
     @property
@@ -112,7 +112,7 @@ class FittedForecaster(BuiltOnTable):
         alpha: float | None = None,
         prefix: str = "",
     ) -> Any:
-        """Do as `predict`, and add the columns of `CQRModel.explain`. Its widths precede any rounding.
+        """Return what `predict` does, with the columns of `CQRModel.explain`. Its widths precede any rounding.
 
         Parameters
         ----------

@@ -19,7 +19,9 @@ class ForecastSettings(IntervalSettings):
     horizon: int = Field(ge=1, le=1_000, description="Steps to forecast.")
     season: int | None = Field(None, ge=1, le=10_000, description="Steps in a season. By default, inferred.")
     frequency: PositiveInt | str | None = Field(
-        None, description="Such as hour, 15 minutes, business_day, month, quarter, or a number. By default, inferred."
+        None,
+        description="The step between times, such as hour, 15 minutes, business_day, month, quarter, "
+        "or a number. By default, inferred.",
     )
     static: Names = Field([], description="Columns that describe a whole series.")
     known: Names = Field([], description="Columns whose future values are known, such as a price.")

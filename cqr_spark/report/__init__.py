@@ -8,6 +8,7 @@ from cqr_spark.report.figures import (
     drift_over_time,
     fan,
     sliding_coverage,
+    width_parts,
 )
 from cqr_spark.report.path_figure import explanation_panels
 
@@ -20,4 +21,5 @@ __all__ = [
     "explanation_panels",
     "fan",
     "sliding_coverage",
+    "width_parts",
 ]

@@ -48,7 +48,7 @@ def _attribution(evaluation: Evaluated, which: dict, local: pd.DataFrame) -> Sec
     section.items += [
         f"Each width is a base of {number(base)}, plus a part for each feature. A part says what the model does "
         "with that feature, and not what causes the noise.",
-        (figures.width_parts(parts), "The features that move the width most."),
+        (figures.width_parts(parts.add_prefix("width_from_")), "The features that move the width most."),
         "The widest rows of the sample, and what calibrating on their neighbours alone would take off or add.",
         pd.DataFrame(shown).join(local[["lower", "upper", "reducible", "understated", "local_coverage"]]),
     ]

@@ -43,7 +43,7 @@ def band(
     target: str | None = None,
     alpha: float | None = None,
 ) -> Figure:
-    """The intervals and the true values over a feature, or over the prediction."""
+    """Draw the intervals and the true values of labelled rows, over a feature or else over the prediction."""
     t, level = model.state.position(target, alpha)
     out = _along(model, rows, feature, t, level)
     figure, axes = new_figure()
@@ -75,7 +75,7 @@ def sliding_coverage(
     target: str | None = None,
     alpha: float | None = None,
 ) -> Figure:
-    """Coverage and width in a window that slides along a feature, beside the fixed-width interval's."""
+    """Draw coverage and width in a window that slides along a feature, beside the fixed-width interval's."""
     t, level = model.state.position(target, alpha)
     out = _along(model, rows, feature, t, level)
     window = max(len(out) // 8, min(len(out), 30), 1)
@@ -97,7 +97,7 @@ def sliding_coverage(
 
 
 def calibration_curve(model: Fitted, rows: pd.DataFrame, *, target: str | None = None) -> Figure:
-    """The share of true values at or below each quantile, against its level. A reliable one follows the diagonal."""
+    """Draw the share of true values at or below each quantile. For a reliable model it follows the diagonal."""
     levels, table = np.arange(1, 50) / 50, PandasTable(rows, model.state.time_zone)
     t, quantiles = (
         model.state.position(target, model.alphas[0])[0],
@@ -122,7 +122,8 @@ def calibration_curve(model: Fitted, rows: pd.DataFrame, *, target: str | None =
 
 
 def width_parts(parts: pd.DataFrame) -> Figure:
-    """How much each feature widens and narrows intervals. `parts` has the `width_from_` columns of `attribute`."""
+    """Draw how much each feature widens and narrows intervals, from a pandas frame that `attribute` gave."""
+    parts = parts.filter(like="width_from_").rename(columns=lambda name: name.replace("width_from_", "", 1))
     shown = parts[parts.abs().mean().nlargest(_MOST_FEATURES).index]
     figure, axes = new_figure(size=(9, 1.3 + 0.3 * shown.shape[1]))
     places = np.arange(shown.shape[1])
@@ -137,7 +138,7 @@ def width_parts(parts: pd.DataFrame) -> Figure:
 def coverage_by(
     evaluation: Evaluated, by: str = "group", *, target: str | None = None, alpha: float | None = None
 ) -> Figure:
-    """Coverage of each slice with its 95% confidence interval. Of many slices, those most surely under-covered."""
+    """Draw each slice's coverage with its 95% confidence interval. Of many slices, the worst are shown."""
     model = evaluation.model
     t, level = model.state.position(target, alpha)
     ours, fixed = (
@@ -160,7 +161,7 @@ def coverage_by(
 
 
 def coverage_heatmap(evaluation: Evaluated, by: str = "group", *, alpha: float | None = None) -> Figure:
-    """Coverage for each target and slice: the 60 worst targets, in the 30 largest slices."""
+    """Draw the coverage of each target and slice: the 60 worst targets, in the 30 largest slices."""
     model = evaluation.model
     level = model.alphas[model.state.position(model.targets[0], alpha)[1]]
     slices = evaluation.by(by).query("alpha == @level")
@@ -184,7 +185,7 @@ def coverage_heatmap(evaluation: Evaluated, by: str = "group", *, alpha: float |
 
 
 def drift_over_time(drift: Monitored) -> Figure:
-    """Each check's value in each window, for the target that is furthest off. Alarms are marked."""
+    """Draw each drift check's value in each window, for the target that is furthest off. Alarms are marked."""
     tests = drift.tests[drift.tests["group"].isna()]
     checks = pd.unique(tests["check"])
     windows = list(pd.unique(tests.loc[tests["check"] == checks[0], "window"]))
@@ -205,7 +206,11 @@ def drift_over_time(drift: Monitored) -> Figure:
 
 
 def fan(history: pd.DataFrame, forecasts: pd.DataFrame, bounds: list[tuple[str, str]]) -> Figure:
-    """A panel for each `series` over `time`. `history` has `y`; `forecasts`, `window`, `prediction` and `bounds`."""
+    """Draw each series' history and forecasts, as in ``fan(*backtest.charts)``.
+
+    Both tables have `series` and `time`. `history` also has `y`. `forecasts` has `window`, `prediction`, and the pairs
+    of columns that `bounds` names.
+    """
     names = pd.unique(forecasts["series"])
     figure, panels = new_figure(
         -(-len(names) // 2), min(len(names), 2), (10, 0.7 + 2.3 * -(-len(names) // 2)), squeeze=False

@@ -15,7 +15,7 @@ from cqr_spark.report.subjects import Fitted
 def explanation_panels(
     model: Fitted, row: pd.DataFrame, *, target: str | None = None, alpha: float | None = None
 ) -> Figure:
-    """For a pandas frame of one row: its interval along the path, the split of its width, and each cluster's part."""
+    """Draw what `explain` finds for a pandas frame of one row: its interval at each step, and each cluster's part."""
     if not is_frame(row) or len(row) != 1:
         raise CQRError("explanation_panels takes a pandas frame of one row, such as `rows.iloc[[0]]`.")
     task = model.state.explain_task(True, target, alpha)

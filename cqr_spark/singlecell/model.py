@@ -85,7 +85,7 @@ class CellModel(BuiltOnTable):
     def attribute(
         self, data: Any, *, target: str | None = None, alpha: float | None = None, prefix: str = "", **where: Any
     ) -> Any:
-        """Do as `transform`, and add the columns of `CQRModel.attribute`.
+        """Return what `transform` does, with the columns of `CQRModel.attribute`.
 
         Parameters
         ----------
@@ -109,7 +109,7 @@ class CellModel(BuiltOnTable):
         prefix: str = "",
         **where: Any,
     ) -> Any:
-        """Do as `transform`, and add the columns of `CQRModel.explain`.
+        """Return what `transform` does, with the columns of `CQRModel.explain`.
 
         Parameters
         ----------

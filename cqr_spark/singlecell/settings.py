@@ -13,10 +13,12 @@ class CellInput(Checked):
     layer: str | None = Field(
         None, description="X, raw or a layer. By default X; or the layer `counts`, if X does not hold counts."
     )
-    proteins: str | None = Field(None, description="An obsm key, or a second file. By default, found in the first.")
+    proteins: str | None = Field(
+        None, description="Where the protein counts are: an obsm key, or a second file. By default, detected."
+    )
     counts_col: str | None = Field(None, description="In a table, the array or Vector column that holds the counts.")
     genes: str | list[str] | None = Field(
-        None, description="That column's gene names, or a file with one on each line."
+        None, description="The gene names of `counts_col`, or a file with one on each line."
     )
 
 
@@ -28,7 +30,7 @@ class CellSettings(CellInput):
         False, description="Confirm that the embedding was made without the targets."
     )
     holds: Literal["counts", "linear", "log", "scaled"] | None = Field(
-        None, description="What the matrix holds. By default, detected."
+        None, description="Whether the matrix holds counts, or normalised or scaled values. By default, detected."
     )
     clr: bool = Field(
         False, description="Predict proteins as CLR values: log(1 + count), less its mean over the cell's proteins."

@@ -15,6 +15,7 @@ from cqr_spark import CQR, Around, CQRModel
 from cqr_spark.cli.main import main
 from cqr_spark.engines.spark import order_statistics
 from cqr_spark.engines.spark.session import get_session
+from cqr_spark.tables.parquet import pieces, scoring
 
 SCRIPT = Path(__file__)
 
@@ -43,7 +44,7 @@ def serverless(url):
 
 
 def lose_executors(spark, data, out):
-    """One executor dies with half of the calibration scores in its memory, and another while it is predicting."""
+    """Executors die with half of the calibration scores in memory, inside the UDF, and after writing Parquet."""
 
     def own_executor(_=None):
         daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
@@ -66,6 +67,19 @@ def lose_executors(spark, data, out):
     model = CQRModel.load(f"{out}/model").recalibrate(rows)
     model.save(f"{out}/after_loss")
     model.transform(rows.withColumn("age", F.udf(kill_once, "double")("age"))).write.parquet(f"{out}/scored_after_loss")
+
+    def run_and_lose(spark, work, task, tasks, run=scoring._run):
+        def work_then_kill(task, own):
+            answer = work(task, own)
+            if own[0].start == 0 and not Path(out, "killed too").exists():
+                Path(out, "killed too").touch()
+                os.kill(own_executor(), signal.SIGKILL)
+            return answer
+
+        return run(spark, work_then_kill, task, tasks)
+
+    scoring._run = run_and_lose
+    main(["predict", f"--model={out}/after_loss", f"--input={data}/new.parquet", f"--output={out}/files_after_loss"])
 
 
 def pipeline(spark, data, out):
@@ -95,6 +109,7 @@ def around(spark, data, out):
 if __name__ == "__main__":
     data, out, *mode = sys.argv[1:]
     spark = serverless(mode[1]) if mode[:1] == ["connect"] else get_session({"spark.sql.shuffle.partitions": "3"})
+    pieces._LEAST_BYTES = 500_000  # So that the table is two tasks.
     uses, quick = f"--model {out}/model --input {data}/new.parquet --output {out}", "--quantile-model lightgbm"
     for line in [
         f"fit --input {data}/train.csv --target price rooms --calibrate-by town --model {out}/model",

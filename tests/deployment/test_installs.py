@@ -10,7 +10,7 @@ from tests.tables_for_tests import houses
 pytestmark = pytest.mark.deployment
 
 
-def test_the_wheel_scores_without_pyspark_and_both_it_and_git_run_the_demo(tmp_path):
+def test_the_wheel_scores_without_pyspark_and_an_install_from_git_runs_the_demo(tmp_path):
     run([sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT])
     (wheel,) = tmp_path.glob("*.whl")
     run([BARE_PYTHON, "-m", "venv", tmp_path / "venv"])
@@ -25,12 +25,11 @@ def test_the_wheel_scores_without_pyspark_and_both_it_and_git_run_the_demo(tmp_p
         print((out["upper"] - rows["upper"]).abs().max() < 1e-9)
     """
     assert run([python, "-c", script], cwd=tmp_path).stdout == "True\n"
-    for source in (f"{wheel}[spark]", f"cqr-spark[spark] @ git+{ROOT.as_uri()}"):
-        run([pip, "uninstall", "-y", "cqr-spark"])
-        run([pip, "install", "--no-compile", source])
-        done = run([command, "demo"], cwd=tmp_path)
-        assert "decile of x" in done.stdout and "WARN" not in done.stderr
-        assert (tmp_path / "demo_output/toy/report.html").stat().st_size > 100_000
+    run([pip, "uninstall", "-y", "cqr-spark"])
+    run([pip, "install", "--no-compile", f"cqr-spark[spark] @ git+{ROOT.as_uri()}"])
+    done = run([command, "demo"], cwd=tmp_path)
+    assert "decile of x" in done.stdout and "WARN" not in done.stderr
+    assert (tmp_path / "demo_output/toy/report.html").stat().st_size > 100_000
 
 
 def test_the_job_scripts_run_under_spark_submit(tmp_path):

@@ -14,7 +14,7 @@ from cqr_spark.engines.spark.exchange import collect
 from cqr_spark.engines.spark.frames import as_spark
 from cqr_spark.runtime.blobs import pack
 from cqr_spark.schema.columns import Column
-from tests.tables_for_tests import GIVEN, given_bands
+from tests.tables_for_tests import GIVEN, given_bands, houses
 
 TINY = LightGBMQuantiles(n_estimators=6, num_leaves=6, learning_rate=0.4, min_data_in_leaf=5)
 
