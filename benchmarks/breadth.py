@@ -35,6 +35,12 @@ def many_targets():
     yield rows.assign(**{f"y{i}": rows["y"] + i * rows["x1"] for i in range(99)})
 
 
+def text_dates():
+    for rows in plain(1_000_000):
+        times = np.datetime64("2020-01-01") + np.random.default_rng(0).integers(10**8, size=len(rows)).astype("m8[s]")
+        yield rows.assign(when=times.astype(str))
+
+
 CASES = {
     "1k": (lambda: plain(1_000, 20), ""),
     "1m": (lambda: plain(1_000_000, files=2), "--max-training-mb 20"),
@@ -43,6 +49,8 @@ CASES = {
     "text": (text_heavy, ""),
     "files": (lambda: plain(100_000, files=2_000), ""),
     "csv": (lambda: plain(1_000_000, files=4), "--max-training-mb 20"),
+    "one-csv": (lambda: plain(2_000_000), "--max-training-mb 20"),
+    "dates": (text_dates, "--max-training-mb 20"),
     "skew": (skewed, "--calibrate-by g --max-training-mb 20"),
     "targets": (many_targets, "--target y " + " ".join(f"y{i}" for i in range(99))),
 }
@@ -50,7 +58,7 @@ CASES = {
 
 def measure(case, jobs, folder):
     make, flags = CASES[case]
-    ending = "csv" if case == "csv" else "parquet"
+    ending = "csv" if "csv" in case else "parquet"
     source = Path(folder, f"in.{ending}")
     source.mkdir()
     for i, rows in enumerate(make()):

@@ -53,17 +53,17 @@ def api_reference() -> str:
 
 
 def _entry(heading: str, name: str, subject: Any) -> str:
-    called = inspect.isfunction(subject) or "Parameters\n" in subject.__doc__
-    given = (
-        [one for one in inspect.signature(subject).parameters.values() if one.name not in ("self", "cls")]
-        if called
-        else []
-    )
-    hidden = {one.name for one in given if one.default is not one.empty} if len(given) > _MOST_KEYWORDS else set()
-    shown = [one.replace(annotation=one.empty) for one in given if one.name not in hidden]
-    shown += [inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD)] * bool(hidden)
-    call = str(inspect.Signature(shown)) if called else ""
-    return f"{heading} `{name}{call}`\n\n{_markdown(inspect.cleandoc(subject.__doc__), hidden)}"
+    docstring, hidden, call = inspect.cleandoc(subject.__doc__), set(), ""
+    if name in _QUANTILE_MODELS:  # Their signatures are pydantic's, and say less than their docstrings.
+        listed = docstring.partition("----\n")[2].partition("\n\n")[0]
+        call = "(" + ", ".join(re.findall(r"(?m)^(\S[^:\n]*?)(?: :|$)", listed)) + ")"
+    elif inspect.isfunction(subject) or "Parameters\n" in docstring:
+        given = [one for one in inspect.signature(subject).parameters.values() if one.name not in ("self", "cls")]
+        hidden = {one.name for one in given if one.default is not one.empty and len(given) > _MOST_KEYWORDS}
+        shown = [one.replace(annotation=one.empty) for one in given if one.name not in hidden]
+        shown += [inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD)] * bool(hidden)
+        call = str(inspect.Signature(shown))
+    return f"{heading} `{name}{call}`\n\n{_markdown(docstring, hidden)}"
 
 
 def _markdown(docstring: str, hidden: set[str]) -> str:

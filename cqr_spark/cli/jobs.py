@@ -94,6 +94,7 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
         with suppress(NeedsSpark):
             rows = files.score(model.state, task, added, job.partition_by, job.overwrite, caveats)
             return _wrote(job, rows, added, caveats)
+        log.info("These files need Spark's own reader and writer, which are slower")
     if not isinstance(data, str) and data.isEmpty():
         raise no_rows(job.input)
     out, had = getattr(model, method)(data, **settings), set(getattr(data, "columns", []))
