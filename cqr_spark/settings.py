@@ -179,6 +179,13 @@ class OutputSettings(Checked):
                 raise ValueError(f"a level must lie strictly between 0 and 1, and got {level:g}. For P95 use 0.95")
         return list(dict.fromkeys(round(level, 12) for level in levels))  # As `arange` makes 0.15000000000000002.
 
+    @field_validator("above", mode="before")
+    @classmethod
+    def _is_no_mapping(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            raise ValueError(f"give a list of limits, such as {list(given.values())}. Each is used for every target")
+        return given
+
     @field_validator("above")
     @classmethod
     def _are_limits(cls, given: list[float | str]) -> list[float | str]:
@@ -193,7 +200,9 @@ class RecalibrationSettings(Checked):
     """The settings of `recalibrate`."""
 
     calibrate_by: Names | None = Field(None, description="Group by these columns from now on. By default, as before.")
-    adaptive: bool = Field(False, description="Move the level by this window's misses, and keep it in the model.")
+    adaptive: bool = Field(
+        False, description="Adjust alpha by how often these rows were missed, and keep it in the model."
+    )
     step_size: float = Field(0.5, gt=0, le=1, description="How far the adaptive level moves in one window.")
 
 

@@ -69,6 +69,8 @@ def _add_flags(command: argparse.ArgumentParser, job: type[Job]) -> None:
     required = [setting for setting, field in fields.items() if field.is_required()]
     required.sort(key=lambda setting: (setting != "input", setting in ("model", "output")))
     command.usage = " ".join(["%(prog)s", *(f"{flag(one)} {_METAVARS.get(one, 'X')}" for one in required), "[flags]"])
+    if job is JOBS["fit"]:
+        command.description = f"{job.__doc__} For example: cqr-spark fit --input houses.csv --target price --model m"
     sections = {"flags that most people need": [*required, *_COMMON]}
     sections["more flags"] = [one for one in fields if not any(one in names for names in _SPECIAL.values())]
     for title, settings in (sections | _SPECIAL).items():
@@ -98,7 +100,10 @@ def _form(setting: str, field: FieldInfo) -> dict[str, Any]:
     if bool in _kinds(field):
         return {"action": argparse.BooleanOptionalAction}
     many = list in _kinds(field) or _kinds(field) == {dict}
-    return {"metavar": _METAVARS.get(setting, "X"), "nargs": "+" if many else None}
+    return {
+        "metavar": _METAVARS.get(setting, "N" if _kinds(field) <= {int, float, type(None)} else "X"),
+        "nargs": "+" if many else None,
+    }
 
 
 def _help(field: FieldInfo) -> str:

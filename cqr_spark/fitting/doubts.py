@@ -61,8 +61,7 @@ def learn_doubt(
         return None
     intervals_of = scorer.intervals_of(quantiles.held(x, sample.inputs), scorer.groups.numbers(sample.inputs, len(y)))
     plain = intervals_of(x, np.arange(len(y)))
-    errors, beyond = np.abs(y - plain.centre), (y[..., None] - plain.bounds) * OUTWARD > 0
-    missed = beyond[..., np.argmin(rule.alphas)].any(axis=0).sum(axis=1) / np.isfinite(y).sum(axis=1)
+    errors, missed = np.abs(y - plain.centre), _missed(y, plain, rule)
     half = 2 * np.nanmean(errors.clip(max=np.nanquantile(errors, 0.99, axis=0)), axis=0) + 1e-300  # At about 90%.
     half[np.isnan(half)] = np.inf  # The sample may have no label for a target that seldom has one.
 
@@ -93,7 +92,33 @@ def learn_doubt(
     )
     stretch = np.zeros((len(features) + 2, *shape))
     doubt = Doubt(guesses, *limits, rare, null_code, sway, stretch, least_reach, _own_interval(y, rule))
-    return _stretched(doubt, [owner == one for one in dict.fromkeys(owner[mattering])], sample, intervals_of, rule)
+    doubt = _stretched(doubt, [owner == one for one in dict.fromkeys(owner[mattering])], sample, intervals_of, rule)
+    lost = (np.isnan(x[features]) & rare[:, None]) | (is_null & rarely_null[:, None])
+    return _mended(doubt, lost, sample, intervals_of, rule)
+
+
+def _mended(doubt: Doubt, lost: np.ndarray, sample: LabelledSample, intervals_of: IntervalsOf, rule: Rule) -> Doubt:
+    """Calibrate on the rows that really lack a feature, where they are missed even so.
+
+    Blanking shows what a loss by chance does. A new category often marks rows that differ in other ways too.
+    """
+    counts = lost.sum(axis=1)
+    for place in np.argsort(-counts, kind="stable")[: min(_BLANKED, np.count_nonzero(counts))]:
+        y = sample.y[rows := np.flatnonzero(lost[place])[:_BLANKED_ROWS]]
+        if _fails(
+            np.ones(len(y), bool), _missed(y, doubt.without(sample.x, lost, rows, intervals_of, rule), rule), rule
+        ):
+            doubt = replace(doubt, sway=doubt.sway.copy(), stretch=doubt.stretch.copy())
+            doubt.sway[place] = max(doubt.sway[place], 1.01 * SLIGHT)  # Otherwise no stretch is applied.
+            guessed = doubt.guessed(sample.x, lost, rows, intervals_of, rule)
+            doubt.stretch[place] = _stretch(guessed, y, doubt.own, rule, may_give_up=False)
+    return doubt
+
+
+def _missed(y: np.ndarray, intervals: Intervals, rule: Rule) -> np.ndarray:
+    """Return the share of each row's labels that lie outside its widest intervals."""
+    beyond = (y[..., None] - intervals.bounds) * OUTWARD > 0
+    return beyond[..., np.argmin(rule.alphas)].any(axis=0).sum(axis=1) / np.isfinite(y).sum(axis=1)
 
 
 def _stretched(

@@ -1,6 +1,7 @@
 """Patients, customers and the like, who have many rows each. Only the user knows whether new rows are of new ones."""
 
 import logging
+import re
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ log = logging.getLogger("cqr_spark")
 _MOST_COLUMNS, _ROWS, _FEATURES, _FOLDS = 2, 6_000, 30, 4
 _TREES = {"num_iterations": 40, "learning_rate": 0.25, "num_leaves": 24, "min_data_in_leaf": 5, "max_bin": 63}
 """As eager to learn each one's own level from its other features as the model itself is."""
+_AMOUNT = re.compile(r"-?\d[\d.,]* ?[^\W\d][^\d]{0,11}|[$€£¥₹] ?\d[\d.,]*")
 _ALIKE = 0.15
 """A column counts if its values explain this share of the variance of held-out errors."""
 
@@ -23,6 +25,14 @@ _ALIKE = 0.15
 def ask_about(named: dict[str, int], strangers: Strangers | None, encoder: Encoder, rows: int) -> list[str]:
     """Ask about the `named` columns, which come with their numbers of values, and about those of `strangers`."""
     found = {encoder.names[j]: len(encoder.categories[j].values) for j in (strangers.features if strangers else [])}
+    for j, known in encoder.categories.items():
+        amounts = [value for value in known.values if value and _AMOUNT.fullmatch(value)]
+        if len(amounts) >= max(MANY_THINGS, 0.9 * len(known.values)) and not names_things(name := encoder.names[j]):
+            found.pop(name, None)
+            log.warning(
+                f"{name!r} holds text such as {amounts[0]!r}, so each value is a category. If these are amounts, "
+                "convert them to numbers for sharper intervals."
+            )
     for name, count in (found | named).items():
         log.warning(
             f"{name!r} looks like a patient, customer or the like: it has {count:,} values, with about "

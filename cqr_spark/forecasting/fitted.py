@@ -67,7 +67,7 @@ class FittedForecaster(BuiltOnTable):
 
     @property
     def season(self) -> int:
-        """The steps in a season, for a series that is never closed."""
+        """The steps in a season, for a series with no regular closures, such as Sundays."""
         return self.recipe.season
 
     @takes(OutputSettings)
@@ -156,7 +156,7 @@ class FittedForecaster(BuiltOnTable):
     @takes(DriftSettings, without=["time_col", "window"])
     @shown_in_notebooks()
     def monitor(self, history: Any, *, forecasts: Any = None, **settings: Any) -> Drift:
-        """Test the coverage of each series' last value, from every horizon. A shock that all share is allowed for.
+        """Test the coverage of each series' last value, from every horizon, allowing for series that move together.
 
         Its features are not tested: they are all from one part of the season, and calibration's from every part.
 

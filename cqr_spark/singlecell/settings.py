@@ -45,5 +45,5 @@ class CallSettings(Checked):
     calls: bool = Field(False, description="For cells, add `{target}_call`: positive, negative or uncertain.")
     gates: dict[str, FiniteFloat] = Field(
         {},
-        description="target=value: where a cell turns positive, in place of the model's own gate. It adds that call.",
+        description="Your own gates, for this call: {'CD4': 800}, or CD4=800 as a flag. Each adds that marker's call.",
     )

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -37,7 +38,9 @@ def in_spans(listing: Listing) -> list[Opened] | None:
             count = 0 if path.lower().endswith((".gz", ".bz2", ".zst")) else size // _SPAN_BYTES
             for i in range(1, count):
                 file.seek(size * i // count)
-                starts += [file.tell()] if file.readline(_SPAN_BYTES // 4).endswith(b"\n") else []
+                at_line = file.readline(_SPAN_BYTES // 4).endswith(b"\n")
+                if at_line and not file.peek().startswith(BOM_UTF8):  # Arrow would drop that from a span's start.
+                    starts.append(file.tell())
         parts += [Opened(path, path, span if starts[1:] else None) for span in pairwise([*starts, size])]
     return parts if len(parts) > len(listing.files) else None
 

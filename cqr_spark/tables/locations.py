@@ -18,6 +18,7 @@ from cqr_spark.storage.paths import path_within
 
 Wanted = Callable[[str], str | None]
 """How a job reads a column: as a `number`, `time` or `text`; in `any` way; as a `group`; or (None) not at all."""
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _ENDINGS = {
     **dict.fromkeys(["csv", "tsv", "tab", "txt", "data"], "csv"),
     **dict.fromkeys(["json", "jsonl", "ndjson"], "json"),
@@ -48,7 +49,7 @@ class Listing:
     def partitions(self, file: str) -> dict[str, str]:
         """The ``name=value`` folders between the table's folder and one of its files."""
         pairs = (folder.split("=", 1) for folder in self.files[file].split("/")[:-1] if "=" in folder)
-        return {unquote(name): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for name, value in pairs}
+        return {unescaped(name): "" if value == NULL_FOLDER else unescaped(value) for name, value in pairs}
 
     def partition_types(self, wanted: Wanted) -> dict[str, pa.DataType]:
         """The type of each partition column: text, unless another gives every value back as it is written."""
@@ -62,6 +63,14 @@ class Listing:
                 with suppress(pa.ArrowInvalid):
                     types[name] = pa.array(own, pa.string()).cast(kind).type
         return types
+
+
+def unescaped(text: str) -> str:
+    """Read the escapes in a folder's name. pandas writes those of UTF-8, and Spark one for each character."""
+    try:
+        return unquote(text, errors="strict") if text.isascii() else unquote(text, "latin-1")
+    except UnicodeError:
+        return unquote(text, "latin-1")
 
 
 def _is_plain(value: str, others: set[str]) -> bool:
@@ -102,6 +111,7 @@ def list_table(location: str) -> Listing:
 
 def _local_files(path: str) -> list[str] | None:
     matches = [Path(path)] if os.path.exists(path) else [Path(match) for match in glob.glob(path)]
+    matches = [one for one in matches if os.path.exists(path) or one.is_dir() or not _is_hidden(one.name)]
     files = [match for match in matches if match.is_file()]
     for folder in filter(Path.is_dir, matches):
         seen = set()
@@ -123,8 +133,8 @@ def _remote_files(uri: str) -> list[str] | None:
 
 
 def _is_hidden(name: str) -> bool:
-    """Spark's own rule, which passes over `_SUCCESS` and checksums."""
-    return name[:1] == "." or (name[:1] == "_" and "=" not in name)
+    """Spark's own rule, which passes over `_SUCCESS`, checksums and unfinished uploads."""
+    return name[:1] == "." or (name[:1] == "_" and "=" not in name) or name.endswith("._COPYING_")
 
 
 def _format_among(location: str, files: list[str]) -> str:

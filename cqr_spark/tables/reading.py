@@ -21,7 +21,7 @@ from cqr_spark.errors import CQRError
 from cqr_spark.storage.paths import TABLE, for_spark
 from cqr_spark.tables.catalog import CatalogTable
 from cqr_spark.tables.csv_table import read_csv
-from cqr_spark.tables.locations import Listing, Wanted, list_table
+from cqr_spark.tables.locations import Listing, Wanted, list_table, unescaped
 from cqr_spark.tables.settings import CsvSettings
 
 _MIXED = (
@@ -109,8 +109,8 @@ def _accented_folders(listing: Listing) -> dict[str, Any]:
     misread: dict[str, set[str]] = {}
     for folder in {folder for name in listing.files.values() for folder in name.split("/")[:-1]}:
         name, _, value = folder.partition("=")
-        if value.isascii() and (found := unquote(value, "latin-1")) != unquote(value):
-            misread.setdefault(unquote(name), set()).update([found] if "\ufffd" not in unquote(value) else [])
+        if (found := unquote(value, "latin-1")) != unescaped(value):
+            misread.setdefault(unescaped(name), set()).add(found)
     return {
         name: F.when(col(name).isin(sorted(own)), F.encode(col(name), "ISO-8859-1").cast("string")).otherwise(col(name))
         for name, own in misread.items()

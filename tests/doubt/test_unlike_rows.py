@@ -54,6 +54,24 @@ def test_a_lost_feature_widens_by_as_much_as_it_matters(model, spoilt, lost_sd, 
     assert width < (1.4 if lost_sd else 1.05) * np.hypot(judged(model, NEW)[1], 3.29 * lost_sd)
 
 
+def test_new_categories_that_mark_noisier_rows_are_covered():
+    def cars(n, seed):
+        rows, rng = table(n, seed), np.random.default_rng(seed + 50)
+        is_rare = rng.random(n) < 0.06
+        rows.loc[is_rare, "kind"] = [f"rare {seed} {i}" for i in range(is_rare.sum())]
+        return rows.assign(y=rows["y"] + is_rare * rng.normal(0, 15, n))
+
+    model = CQR(target="y", quantile_model=QUICK, n_clusters=4).fit(cars(3000, 0), calibration=cars(3000, 1))
+    coverage, _, caveats = judged(model, cars(20_000, 2).query("kind > 'r'"))
+    assert coverage > 0.87 and caveats.str.contains("new category: kind").all()
+
+
+def test_amounts_with_units_are_not_taken_for_customers(caplog):
+    rows = ROWS.assign(main=ROWS["main"].mul(5).round().astype(str) + " bhp").drop(columns="twin")
+    model = CQR(target="y", quantile_model=QUICK, n_clusters=4).fit(rows)
+    assert "convert them to numbers" in caplog.text and "consider_split_by" not in model.summary
+
+
 def test_with_every_feature_lost_a_row_gets_the_targets_own_interval(model):
     out = model.transform(NEW[:5].assign(main=np.nan, other=np.nan, idle=np.nan, twin=np.nan, kind=None))
     assert out[["lower", "upper"]].to_numpy() == pytest.approx(np.tile(NEW["y"].quantile([0.05, 0.95]), (5, 1)), abs=1)

@@ -139,6 +139,32 @@ def test_pieces_hold_each_row_once_and_in_order(tmp_path, monkeypatch, group, sl
     assert max(sizes) <= 1.4 * sum(sizes) / slots
 
 
+def test_long_repeated_text_comes_in_small_batches(tmp_path):
+    pq.write_table(pa.table({"note": ["x" * 50_000] * 2_000}), tmp_path / "a.parquet")
+    (own,) = pieces.cut(list_table(str(tmp_path)), 1)
+    sizes = [batch.nbytes for batch in pieces.read(own, pa.schema({"note": pa.string()}), "UTC")]
+    assert sum(sizes) > 100_000_000 and max(sizes) < 50_000_000
+
+
+@pytest.mark.slow
+def test_files_that_spark_passes_over_and_fields_in_another_case(here, spark, capsys):
+    Path("in").mkdir()
+    for seed, name in enumerate(["0.parquet", "_old.parquet", "1.parquet._COPYING_"]):
+        houses(4, seed).assign(zero=-0.0).to_parquet(f"in/{name}")
+    assert len(both_ways(spark, "predict --model model --input in/* --partition-by zero", capsys)) == 4
+    for seed, name in enumerate("aA"):
+        houses(4, seed).assign(record=[[{name: 7}]] * 4).to_parquet(f"in/{seed}.parquet")
+    run("predict --model model --input in --output out")
+    assert pq.read_table("out")["record"].to_pylist() == [[{"a": 7}]] * 8
+
+
+def test_a_value_that_cannot_name_a_folder_is_refused(here, monkeypatch):
+    monkeypatch.setattr(pieces, "_LEAST_BYTES", 10**9)
+    houses(4).assign(note="x" * 300).to_parquet("new.parquet")
+    with pytest.raises(SystemExit, match="'note' has a value that cannot name a folder"):
+        run("predict --model model --input new.parquet --output out --partition-by note")
+
+
 def test_more_folders_than_files_may_be_open(here, monkeypatch, model):
     monkeypatch.setattr(pieces, "_LEAST_BYTES", 10**9)
     monkeypatch.setattr(pieces, "_BATCH_ROWS", 50)

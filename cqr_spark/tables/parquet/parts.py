@@ -11,9 +11,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from cqr_spark.engines.spark.arrow import spelt
+from cqr_spark.errors import CQRError
+from cqr_spark.tables.locations import NULL_FOLDER
 from cqr_spark.tables.parquet.types import NeedsSpark
 
-_HELD_BYTES, _MOST_OPEN = 64_000_000, 100
+_HELD_BYTES, _MOST_OPEN, _LONGEST_NAME = 64_000_000, 100, 256
 _ESCAPED = re.compile(r"""[\x01-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
 
 
@@ -72,11 +74,15 @@ class Parts:
         text = values
         if kind != pa.string():
             text = spelt(values, "time" if pa.types.is_temporal(kind) else "number", self.time_zone)
-            text = pc.if_else(pc.is_nan(values), "NaN", text) if pa.types.is_floating(kind) else text
+        if pa.types.is_floating(kind):
+            is_minus_zero = pc.and_(pc.equal(values, 0), np.signbit(values.to_numpy(zero_copy_only=False)))
+            text = pc.if_else(pc.is_nan(values), "NaN", pc.if_else(is_minus_zero, "-0.0", text))
         coded = text.fill_null("").dictionary_encode()
-        names = [
-            f"{_escaped(name)}={_escaped(one) or '__HIVE_DEFAULT_PARTITION__'}/" for one in coded.dictionary.tolist()
-        ]
+        names = [f"{_escaped(name)}={_escaped(one) or NULL_FOLDER}/" for one in coded.dictionary.tolist()]
+        if odd := [one for one in names if "\0" in one or len(one.encode()) > _LONGEST_NAME]:
+            raise CQRError(
+                f"Column {name!r} has a value that cannot name a folder: {odd[0][:60]!r}. Partition by another."
+            )
         return pa.array(names).take(coded.indices)
 
     def _write(self, place: str, rows: pa.Table) -> None:

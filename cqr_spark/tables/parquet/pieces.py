@@ -18,7 +18,7 @@ from cqr_spark.tables.parquet.types import NeedsSpark, as_type
 
 _LEAST_BYTES, _MOST_BYTES, _BYTES_TO_OPEN = 2_000_000, 384_000_000, 50_000
 _FINEST = 0.1
-_BATCH_ROWS, _BATCH_BYTES = 8_192, 32_000_000
+_BATCH_ROWS, _BATCH_BYTES, _SAMPLE_ROWS = 8_192, 32_000_000, 64
 
 
 class Piece(NamedTuple):
@@ -98,12 +98,15 @@ def _batches(piece: Piece, schema: pa.Schema, zone: str) -> Iterator[pa.RecordBa
         own = np.flatnonzero((ends[1:] > piece.start) & (ends[:-1] < stop) & (ends[1:] > ends[:-1])).tolist()
         if not own:
             return
-        width = max(max(groups[i].total_byte_size / groups[i].num_rows for i in own), 8 * len(file.schema))
+        width = max(groups[i].total_byte_size / groups[i].num_rows for i in own)
+        if groups[own[0]].num_rows > _SAMPLE_ROWS:  # Repeated text is stored once, and takes far more room when read.
+            sample = next(file.iter_batches(_SAMPLE_ROWS, own, use_threads=False))
+            width = max(width, sample.nbytes / len(sample))
         names = {name.lower(): name for name in file.schema_arrow.names}
         names |= {name: name for name in file.schema_arrow.names}
         folders = {name.lower(): value for name, value in piece.partitions.items()}
         at = ends[own[0]]
-        for batch in file.iter_batches(int(min(_BATCH_ROWS, _BATCH_BYTES / width + 1)), own, use_threads=False):
+        for batch in file.iter_batches(int(min(_BATCH_ROWS, _BATCH_BYTES / (width + 1) + 1)), own, use_threads=False):
             first, at = at, at + len(batch)
             if at > piece.start:
                 batch = batch[max(piece.start - first, 0) : stop - first]

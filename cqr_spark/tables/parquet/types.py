@@ -38,4 +38,14 @@ def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_timestamp(values.type) and values.type.unit == "ns":  # Rounded as `tables.reading` does.
         nanoseconds = values.cast(pa.int64())
         values = pc.divide(pc.add(nanoseconds, pc.multiply(pc.sign(nanoseconds).cast(pa.int64()), 500)), 1000)
+    if _differs_in_case(values.type, kind):
+        raise NeedsSpark("Arrow matches the fields of a struct only by their exact names")
     return values.cast(kind)
+
+
+def _differs_in_case(held: pa.DataType, wanted: pa.DataType) -> bool:
+    own, others = ([kind.field(i) for i in range(kind.num_fields)] for kind in (held, wanted))
+    if not pa.types.is_struct(held):
+        return any(_differs_in_case(one.type, other.type) for one, other in zip(own, others))
+    pairs = ((one, other) for one in own for other in others if one.name.lower() == other.name.lower())
+    return any(one.name != other.name or _differs_in_case(one.type, other.type) for one, other in pairs)
