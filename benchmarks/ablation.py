@@ -14,7 +14,7 @@ from cqr_spark import CQR
 from cqr_spark.quantile_models.location_scale import recipe, training
 
 BLENDED = ["robust trees", "random trees", "network", "ridge"]
-PLACES = dict(zip(BLENDED, range(4)))
+PLACES = dict(zip(BLENDED, [0, 1, -2, -1]))
 
 
 def without(member):
@@ -22,8 +22,10 @@ def without(member):
     blend, deep = training._blend, recipe.deep_member
 
     def blend_without(guesses, *rest):
-        kept = np.arange(len(guesses)) != PLACES[member]
-        return np.insert(blend(guesses[kept], *rest), PLACES[member], 0)
+        if member == "random trees" and len(guesses) < len(BLENDED):
+            return blend(guesses, *rest)
+        place = PLACES[member] % len(guesses)
+        return np.insert(blend(np.delete(guesses, place, axis=0), *rest), place, 0)
 
     def useless(*given):
         return deep(*given)._replace(params={"num_iterations": 1, "learning_rate": 1e-9})

@@ -30,6 +30,9 @@ def defaults():
     return CQR(target="y").fit(rows), peer
 
 
+MODELS = {"same": same_boosters, "default": defaults}
+
+
 def measure(spark, name, make, source, rows):
     ours, peer = make()
     with tempfile.TemporaryDirectory() as folder:
@@ -58,8 +61,10 @@ def measure(spark, name, make, source, rows):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000_000)
-    rows = parser.parse_args().rows
+    parser.add_argument("--models", nargs="+", default=list(MODELS))
+    args = parser.parse_args()
+    rows = args.rows
     logging.getLogger("cqr_spark").setLevel(logging.ERROR)
     with parquet(rows, files=max(rows // 1_000_000, 2)) as source:
-        for name, make in {"the same 900 trees": same_boosters, "default against default": defaults}.items():
-            show([measure(get_session(), name, make, source, rows)])
+        for name in args.models:
+            show([measure(get_session(), name, MODELS[name], source, rows)])

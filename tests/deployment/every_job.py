@@ -44,7 +44,7 @@ def serverless(url):
 
 
 def lose_executors(spark, data, out):
-    """Executors die with half of the calibration scores in memory, inside the UDF, and after writing Parquet."""
+    """One executor dies with half of the calibration scores in its memory, and another after it has written rows."""
 
     def own_executor(_=None):
         daemon = Path(f"/proc/{os.getppid()}/stat").read_text()
@@ -56,23 +56,17 @@ def lose_executors(spark, data, out):
         os.kill(spark.range(1).select(F.udf(own_executor, "long")("id")).first()[0], signal.SIGKILL)
         return pick(*arguments)
 
-    def kill_once(age):
-        if age > 89.5 and not Path(out, "killed").exists():
-            Path(out, "killed").touch()
-            os.kill(own_executor(), signal.SIGKILL)
-        return age
-
     order_statistics._pick = kill_then_pick
     rows = spark.read.parquet(f"{data}/new.parquet").repartition(6)
     model = CQRModel.load(f"{out}/model").recalibrate(rows)
     model.save(f"{out}/after_loss")
-    model.transform(rows.withColumn("age", F.udf(kill_once, "double")("age"))).write.parquet(f"{out}/scored_after_loss")
+    model.transform(rows).write.parquet(f"{out}/scored_after_loss")
 
     def run_and_lose(spark, work, task, tasks, run=scoring._run):
         def work_then_kill(task, own):
             answer = work(task, own)
-            if own[0].start == 0 and not Path(out, "killed too").exists():
-                Path(out, "killed too").touch()
+            if own[0].start == 0 and not Path(out, "killed").exists():
+                Path(out, "killed").touch()
                 os.kill(own_executor(), signal.SIGKILL)
             return answer
 

@@ -37,7 +37,7 @@ def bins(rows: int, features: int) -> int:
 
 
 def members(rows: int, features: int) -> list[Member]:
-    """Return robust trees; and on all but large tables, more random ones that start from the linear trend."""
+    """Return robust trees; and on tables of middling size, more random ones that start from the linear trend."""
     shared = _SHARED | {"num_leaves": int(np.clip(np.sqrt(rows) / 2, 8, 96)), "lambda_l2": 1, "min_data_per_group": 10}
     shared |= {"early_stopping_round": 10}
     if rows > MEDIUM:
@@ -46,11 +46,12 @@ def members(rows: int, features: int) -> list[Member]:
         return [Member(shared | quick | robust, 0.0, 0)]
     robust = {"objective": "huber", "alpha": 0.2, "learning_rate": 0.28, "num_iterations": 200, "min_data_in_leaf": 5}
     robust |= {"bagging_fraction": 0.8, "bagging_freq": 1} | _drawn(0.5, features)
+    if rows <= SMALL:
+        return [Member(shared | robust, 0.0, 0)]
     if rows > _FINE_FROM:  # With this many rows one member can afford fine detail, which coarser cuts pay for.
         robust |= {"num_leaves": min(rows // 120, 150), "max_bin": 63}
     random = {"objective": "l2", "learning_rate": 0.17, "num_iterations": 180, "min_data_in_leaf": 3}
-    refits = int(rows > SMALL)
-    return [Member(shared | robust, 0.0, refits), Member(shared | random | _drawn(0.3, features), 1.0, refits)]
+    return [Member(shared | robust, 0.0, 1), Member(shared | random | _drawn(0.3, features), 1.0, 1)]
 
 
 def _drawn(share: float, features: int) -> dict[str, float]:
