@@ -4,6 +4,7 @@ import argparse
 import logging
 import shutil
 import tempfile
+from pathlib import Path
 
 from mapie.regression import ConformalizedQuantileRegressor
 
@@ -33,7 +34,7 @@ def defaults():
 MODELS = {"same": same_boosters, "default": defaults}
 
 
-def measure(spark, name, make, source, rows):
+def measure(spark, name, make, source, rows, peer_files):
     ours, peer = make()
     with tempfile.TemporaryDirectory() as folder:
         ours.save(f"{folder}/model")
@@ -50,7 +51,10 @@ def measure(spark, name, make, source, rows):
             lambda out: mapie_in_udf(spark.read.parquet(source).limit(20_000).repartition(2), peer).write.parquet(out)
         )
         first, before = timed(job), timed(job)
-        theirs = timed(lambda out: mapie_in_udf(spark.read.parquet(source), peer).write.parquet(out))
+        files = sorted(map(str, Path(source).iterdir()))
+        some = files[:peer_files]
+        theirs = timed(lambda out: mapie_in_udf(spark.read.parquet(*some), peer).write.parquet(out))
+        theirs *= len(files) / len(some)
         times = sorted([before, timed(job), timed(job)])
     found = {"rows/s": round(rows / times[1]), "MAPIE rows/s": round(rows / theirs), "median": theirs / times[1]}
     return (
@@ -62,9 +66,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--models", nargs="+", default=list(MODELS))
+    parser.add_argument("--peer-files", type=int, help="time MAPIE on this many files alone, and scale up")
     args = parser.parse_args()
     rows = args.rows
     logging.getLogger("cqr_spark").setLevel(logging.ERROR)
     with parquet(rows, files=max(rows // 1_000_000, 2)) as source:
         for name in args.models:
-            show([measure(get_session(), name, MODELS[name], source, rows)])
+            show([measure(get_session(), name, MODELS[name], source, rows, args.peer_files)])

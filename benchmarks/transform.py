@@ -13,7 +13,7 @@ from benchmarks.synthetic import quantile_trio, table
 from benchmarks.timing import seconds, show
 from cqr_spark import CQR, Pretrained
 
-ROWS, PAIRS = 2_000_000, 7
+ROWS, PAIRS = 1_000_000, 5
 
 
 def mixed(rows, seed=0):

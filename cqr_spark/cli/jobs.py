@@ -83,11 +83,6 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
     data = read(job.input, wanted, as_written=output_format(job.output) == "csv")
     settings |= {"prefix": job.prefix} | _keywords(model, job, read)
     log.info("Scoring")
-    if annotate:
-        settings |= {"explain": method == "explain", "overwrite": job.overwrite, "max_caveats": job.max_caveats}
-        found = causes_in_words(annotate(data, job.output, **settings))
-        wrote = f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
-        return f"{wrote}\nCaveats: {found or 'none'}."
     if isinstance(model, CQRModel) and (files := parquet_job(data, job.input, job.output)):
         task = _task(model, method, settings)
         added = [job.prefix + name for name in task.fields]
@@ -97,6 +92,11 @@ def _score(spark: SparkSession, job: options.Scores, method: str, settings: dict
         log.info("These files need Spark's own reader and writer, which are slower")
     if not isinstance(data, str) and data.isEmpty():
         raise no_rows(job.input)
+    if annotate:
+        settings |= {"explain": method == "explain", "overwrite": job.overwrite, "max_caveats": job.max_caveats}
+        found = causes_in_words(annotate(data, job.output, **settings))
+        wrote = f"Wrote a copy of the input to {job.output}, with the results in obsm[{job.prefix + 'cqr'!r}]."
+        return f"{wrote}\nCaveats: {found or 'none'}."
     out, had = getattr(model, method)(data, **settings), set(getattr(data, "columns", []))
     rows = write_table(out, job.output, job.partition_by, job.overwrite, caveats)
     return _wrote(job, rows, [name for name in out.columns if name not in had], caveats)

@@ -10,6 +10,8 @@ Nodes come children first. Each tests ``(plane & mask) + bias >= 128``, in bytes
 A step is 8 bytes: kind and row of scratch in the first, three for the plane, then mask, bias and two leaves.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,8 @@ SCRATCH_ROWS = 32
 PIECE = 255
 """A larger tree is cut into pieces of this many leaves. Each is a tree whose leaf 0, worth 0, stands for the others."""
 _PAIR, _LEAF, _JOIN = range(3)
+_MASKED = 4
+"""Added to the kind of a split on categories. One on numbers reads the whole byte, which saves an instruction."""
 _UNUSED = SCRATCH_ROWS - 1
 
 
@@ -56,27 +60,33 @@ def run_program(_typing: Any, steps: Any, first: Any, last: Any, planes: Any, sc
             step = builder.gep(code, [builder.shl(loop.index, loop.index.type(1))])
             head = builder.load(step)
             plane = row(tested, builder.lshr(head, word(8)))
-            own = row(saved, builder.and_(builder.lshr(head, word(2)), word(63)))
+            own = row(saved, builder.and_(builder.lshr(head, word(3)), word(31)))
 
-            def choose(kind: int) -> None:
+            def choose(kind: int, is_masked: bool) -> None:
                 mask, bias, leaf, other = (repeated(step, place) for place in range(4))
                 for held, tested_part, saved_part in zip(state, plane, own):
                     if kind == _PAIR:
                         builder.store(builder.load(held), saved_part, align=1)
-                    total = builder.add(builder.and_(builder.load(tested_part, align=1), mask), bias)
+                    value = builder.load(tested_part, align=1)
+                    total = builder.add(builder.and_(value, mask) if is_masked else value, bias)
                     holds = builder.icmp_signed("<", total, ir.Constant(vector, None))
                     taken = builder.load(saved_part, align=1) if kind == _JOIN else leaf
                     builder.store(builder.select(holds, taken, other if kind == _PAIR else builder.load(held)), held)
 
-            done, cases = builder.append_basic_block(), [builder.append_basic_block() for _ in range(3)]
-            switch = builder.switch(builder.and_(head, word(3)), cases[_PAIR])
-            for kind, case in enumerate(cases):
-                if kind != _PAIR:
-                    switch.add_case(word(kind), case)
-                builder.position_at_end(case)
-                choose(kind)
-                builder.branch(done)
-            builder.position_at_end(done)
+            def branch(condition: Any, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+                with builder.if_else(condition) as blocks:
+                    for block, emit in zip(blocks, (then, otherwise)):
+                        with block:
+                            emit()
+
+            def has(bit: int) -> Any:
+                return builder.icmp_unsigned("!=", builder.and_(head, word(bit)), word(0))
+
+            def by_kind(is_masked: bool) -> None:
+                pair, leaf, join = (partial(choose, kind, is_masked) for kind in (_PAIR, _LEAF, _JOIN))
+                branch(has(_LEAF), leaf, lambda: branch(has(_JOIN), join, pair))
+
+            branch(has(_MASKED), partial(by_kind, True), partial(by_kind, False))
         return context.get_dummy_value()
 
     return types.void(steps, types.intp, types.intp, planes, scratch), generate
@@ -133,7 +143,7 @@ def _emit(
         save_in, depth, waiting = seat - 1 if seat else _UNUSED, 0, 1
         starts[0] = todo[0] = 0
         if count == 1:
-            steps[step], leaves[first_value + 1] = _PAIR | save_in << 2 | 1 << 48 | 1 << 56, values[first_leaf]
+            steps[step], leaves[first_value + 1] = _PAIR | save_in << 3 | 1 << 48 | 1 << 56, values[first_leaf]
             step, waiting = step + 1, 0
         while waiting:
             waiting -= 1
@@ -164,11 +174,12 @@ def _emit(
                 depth -= 1
                 kind, row, leaf, other, flip = _JOIN, BUNDLE + depth, 0, 0, 1 - larger
             plane, mask, bias = tests[first_node + node]
+            kind += _MASKED * (mask != 127)
             steps[step] = (
-                kind | row << 2 | plane << 8 | mask << 32 | (bias + 128 * flip) << 40 | leaf << 48 | other << 56
+                kind | row << 3 | plane << 8 | mask << 32 | (bias + 128 * flip) << 40 | leaf << 48 | other << 56
             )
             step += 1
         if is_last:  # Otherwise the next tree's first step saves this one's leaves.
-            steps[step] = _PAIR | seat << 2
+            steps[step] = _PAIR | seat << 3
             step += 1
         ends[piece] = step

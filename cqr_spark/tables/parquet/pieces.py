@@ -36,7 +36,9 @@ def cut(listing: Listing, slots: int) -> list[list[Piece]]:
     total = sum(sizes.values())
     count = min(slots * math.ceil(total / slots / _MOST_BYTES), math.ceil(total / _LEAST_BYTES))
     files, wanted = [Piece(path, listing.partitions(path), size) for path, size in sizes.items()], total / count
-    pieces = [one for file in files for one in (_within(file, wanted, slots) if count > 1 else [file])]
+    # With many rounds of tasks their sizes even out, and reading every file's footer here would take long.
+    whole = math.inf if count == 1 else wanted * (_FINEST if count <= 8 * slots else 2)
+    pieces = [one for file in files for one in (_within(file, wanted, slots) if file.size > whole else [file])]
     tasks: dict[int, list[Piece]] = {}
     for piece, end in zip(pieces, accumulate(piece.size for piece in pieces)):
         own = tasks.setdefault(int((end - piece.size / 2) / wanted), [])
@@ -51,8 +53,6 @@ def _within(file: Piece, wanted: float, slots: int) -> list[Piece]:
 
     A task has to decode the rows of a group that come before its own. So a huge group is cut only to fill the slots.
     """
-    if file.size <= wanted * _FINEST:
-        return [file]
     with _left_to_spark():
         metadata = pq.read_metadata(file.path)
     pieces, start = [], 0
