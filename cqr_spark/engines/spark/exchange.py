@@ -24,6 +24,11 @@ def is_connect(spark: SparkSession) -> bool:
     return "connect" in type(spark).__module__
 
 
+def task_slots(spark: SparkSession) -> int:
+    """Return how many tasks run at once. Spark Connect does not say, so there it is a guess."""
+    return 16 if is_connect(spark) else spark.sparkContext.defaultParallelism
+
+
 class Parcel:
     """State for executors: a broadcast variable where they exist, and otherwise part of the closure."""
 

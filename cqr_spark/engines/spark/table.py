@@ -19,7 +19,7 @@ from pyspark.sql.types import IntegralType
 from cqr_spark.engines.protocol import DECILES, How, Ops, Sampled, for_each_here, packing
 from cqr_spark.engines.spark import udf
 from cqr_spark.engines.spark.columns import SparkColumns, col, finite
-from cqr_spark.engines.spark.exchange import Parcel, collect, distribute, is_connect, kept
+from cqr_spark.engines.spark.exchange import Parcel, collect, distribute, is_connect, kept, task_slots
 from cqr_spark.engines.spark.order_statistics import COPIES, order_statistics
 from cqr_spark.engines.spark.session import plain_errors
 from cqr_spark.runtime.blobs import pack, unpack
@@ -228,7 +228,8 @@ class SparkTable(SparkColumns):
             for i in (i for batch in batches for i in batch["id"]):
                 yield pd.DataFrame({"i": [i], "result": [pack(work(parcel.open(), i, threads))]})
 
-        done = collect(self.spark.range(count, numPartitions=count).mapInPandas(run, "i long, result binary"))
+        tasks = min(count, 8 * task_slots(self.spark))  # Starting one takes a third of a second.
+        done = collect(self.spark.range(count, numPartitions=tasks).mapInPandas(run, "i long, result binary"))
         return [unpack(result) for result in done.sort_values("i")["result"]]
 
     def plain_errors(self) -> AbstractContextManager[None]:

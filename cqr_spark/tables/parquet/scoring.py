@@ -20,7 +20,7 @@ from pyspark.sql import types as T
 from cqr_spark.doubt.caveats import Tally, count_causes
 from cqr_spark.engines.spark.arrow import arrow_schema, as_arrays, inputs_of
 from cqr_spark.engines.spark.columns import SparkColumns
-from cqr_spark.engines.spark.exchange import Parcel, collect, is_connect, spark_schema
+from cqr_spark.engines.spark.exchange import Parcel, collect, is_connect, spark_schema, task_slots
 from cqr_spark.schema.columns import Header
 from cqr_spark.scoring.state import State
 from cqr_spark.scoring.tasks import Task
@@ -35,8 +35,6 @@ from cqr_spark.tables.parquet.types import NeedsSpark, arrow_type
 from cqr_spark.tables.writing import WRITTEN_BY_SPARK, output_format
 
 _CODECS = {"uncompressed": "none", "none": "none", "gzip": "gzip", "zstd": "zstd", "snappy": "snappy"}
-_SLOTS_ON_CONNECT = 16
-"""Spark Connect does not say how many tasks run at once."""
 
 
 def parquet_job(frame: DataFrame, source: str, target: str) -> "ParquetJob | None":
@@ -75,8 +73,7 @@ class ParquetJob:
         kept = T.StructType(
             [one for one in [*self.frame.schema, *spark_schema(results)] if one.name not in partition_by]
         )
-        slots = _SLOTS_ON_CONNECT if is_connect(spark) else spark.sparkContext.defaultParallelism
-        tasks = pieces.cut(self.listing, slots)
+        tasks = pieces.cut(self.listing, task_slots(spark))
         with staged(self.target, overwrite, WRITTEN_BY_SPARK) as new:
             os.mkdir(attempts := f"{new} attempts")
             parts = Parts(attempts, _described(kept, spark), partition_by, table.time_zone, _options(spark, kept))
