@@ -86,7 +86,8 @@ def test_every_type_is_read_carried_and_partitioned_as_spark_does(here, spark, c
     CQR(target="price", **told).fit(train).save("typed")
     pq.write_table(every_type(300, 1), "new.parquet", row_group_size=70)
     assert len(both_ways(spark, "predict --model typed --input new.parquet --mean", capsys)) == 300
-    pq.write_table(every_type(300, 1).rename_columns({"a.b `c`": "odd"}), "new.parquet")
+    renamed = [name.replace("a.b `c`", "odd") for name in train.column_names]
+    pq.write_table(every_type(300, 1).rename_columns(renamed), "new.parquet")
     both_ways(spark, "predict --model model --input new.parquet --partition-by Odd flag", capsys)
 
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from cqr_spark.schema.times import time_zone
 from cqr_spark.tables.locations import Listing
-from cqr_spark.tables.parquet.types import NeedsSpark, as_type
+from cqr_spark.tables.parquet.types import HAS_CHECKSUMS, NeedsSpark, as_type
 
 _LEAST_BYTES, _MOST_BYTES, _BYTES_TO_OPEN = 2_000_000, 384_000_000, 50_000
 _FINEST = 0.1
@@ -89,7 +89,8 @@ def _left_to_spark() -> Iterator[None]:
 
 
 def _batches(piece: Piece, schema: pa.Schema, zone: str) -> Iterator[pa.RecordBatch]:
-    options = {"buffer_size": 1 << 13, "coerce_int96_timestamp_unit": "us", "page_checksum_verification": True}
+    options = {"buffer_size": 1 << 13, "coerce_int96_timestamp_unit": "us"}
+    options |= {"page_checksum_verification": True} if HAS_CHECKSUMS else {}
     with pq.ParquetFile(piece.path, pre_buffer=False, **options) as file:
         _refuse_old_calendar(file)
         groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]

@@ -31,7 +31,7 @@ from cqr_spark.tables.locations import Listing, list_table, no_rows
 from cqr_spark.tables.parquet import pieces
 from cqr_spark.tables.parquet.parts import Parts
 from cqr_spark.tables.parquet.pieces import Piece
-from cqr_spark.tables.parquet.types import NeedsSpark, arrow_type
+from cqr_spark.tables.parquet.types import HAS_CHECKSUMS, NeedsSpark, arrow_type
 from cqr_spark.tables.writing import WRITTEN_BY_SPARK, output_format
 
 _CODECS = {"uncompressed": "none", "none": "none", "gzip": "gzip", "zstd": "zstd", "snappy": "snappy"}
@@ -105,7 +105,7 @@ def _options(spark: SparkSession, schema: T.StructType) -> dict[str, Any]:
     return {
         "compression": codec,
         "use_deprecated_int96_timestamps": int96,
-        "write_page_checksum": True,
+        **({"write_page_checksum": True} if HAS_CHECKSUMS else {}),
         "data_page_size": 1 << 17,
     }
 

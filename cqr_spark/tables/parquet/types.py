@@ -9,6 +9,8 @@ _PLAIN = {
     **{"float": pa.float32(), "double": pa.float64(), "string": pa.string(), "binary": pa.binary(), "void": pa.null()},
     **{"date": pa.date32(), "timestamp": pa.timestamp("us", "UTC"), "timestamp_ntz": pa.timestamp("us")},
 }
+HAS_CHECKSUMS = int(pa.__version__.split(".")[0]) >= 15
+"""Databricks 15.4 has pyarrow 14, which can neither write nor check those of a page."""
 
 
 class NeedsSpark(Exception):
