@@ -23,6 +23,8 @@ def spark(tmp_path_factory):
             "spark.sql.execution.arrow.localRelationThreshold": "100k",  # Or a pandas frame is part of every plan.
             "spark.python.daemon.module": "tests.warm_workers",
             "spark.executorEnv.PYTHONPATH": str(Path(__file__).parents[1]),
+            "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",  # These two are the default from Spark 4.
+            "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
             "spark.sql.session.timeZone": "Europe/Berlin",
             "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
         }

@@ -137,6 +137,8 @@ def _with_nanoseconds_as_integers(location: str, listing: Listing) -> tuple[T.St
         if field not in fine and re.search(r"timestamp\[ns|time(32|64)\[", str(field.type)):
             raise CQRError(f"Spark cannot read column {field.name!r} of {location!r} ({field.type}). Save it as text.")
     types = [pa.int64() if f in fine or pa.types.is_duration(f.type) else spark_can_hold(f.type) for f in merged]
+    narrow = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32()}  # Spark 3 cannot widen them further as it reads.
+    types = [narrow.get(field.type, kind) for field, kind in zip(merged, types)]
     return spark_schema(pa.schema(zip(merged.names, types))), fine
 
 

@@ -153,6 +153,8 @@ def test_files_that_spark_passes_over_and_fields_in_another_case(here, spark, ca
     for seed, name in enumerate(["0.parquet", "_old.parquet", "1.parquet._COPYING_"]):
         houses(4, seed).assign(zero=-0.0).to_parquet(f"in/{name}")
     assert len(both_ways(spark, "predict --model model --input in/* --partition-by zero", capsys)) == 4
+    if spark.version < "4":
+        pytest.skip("Spark 3 itself refuses fields that differ in case")
     for seed, name in enumerate("aA"):
         houses(4, seed).assign(record=[[{name: 7}]] * 4).to_parquet(f"in/{seed}.parquet")
     run("predict --model model --input in --output out")
@@ -208,6 +210,6 @@ def test_dates_in_the_old_calendar_are_left_to_spark(here, spark):
     try:
         frame.repartition(2).write.parquet(str(here / "in"))
     finally:
-        spark.conf.unset("spark.sql.parquet.datetimeRebaseModeInWrite")
+        spark.conf.set("spark.sql.parquet.datetimeRebaseModeInWrite", "CORRECTED")
     run("predict --model model --input in --output out")
     assert set(pq.read_table("out")["day"].to_pylist()) == {datetime.date(1200, 3, 1)}
