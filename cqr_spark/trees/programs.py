@@ -132,7 +132,7 @@ def _emit(
     leaves: np.ndarray,
 ) -> None:
     """Fill `steps`, the `ends` of each piece's, and `leaves`. A tree's leaves are numbered from left to right."""
-    starts, sizes, todo, found = work[0], work[1], work[2], work[3]
+    starts, sizes, stack, found = work[0], work[1], work[2], work[3]
     step = 0
     for piece in range(len(pieces)):
         first_node, count, first_leaf, low, high, seat, first_value, is_last = pieces[piece]
@@ -141,13 +141,13 @@ def _emit(
             left, right = own[node, 0], own[node, 1]
             sizes[node] = (1 if left < 0 else sizes[left]) + (1 if right < 0 else sizes[right])
         save_in, depth, waiting = seat - 1 if seat else _UNUSED, 0, 1
-        starts[0] = todo[0] = 0
+        starts[0] = stack[0] = 0
         if count == 1:
             steps[step], leaves[first_value + 1] = _PAIR | save_in << 3 | 1 << 48 | 1 << 56, values[first_leaf]
             step, waiting = step + 1, 0
         while waiting:
             waiting -= 1
-            node = max(todo[waiting], ~todo[waiting])  # ~node is one whose children are done.
+            node = max(stack[waiting], ~stack[waiting])  # ~node is one whose children are done.
             at = starts[node]
             for side in range(2):  # How many of the piece's leaves a child has below it; or, negated, which it is.
                 child = own[node, side]
@@ -159,11 +159,11 @@ def _emit(
                     found[side] = 0
                 at += 1 if child < 0 else sizes[child]
             larger = int(found[1] > found[0])  # It goes first, so that few rows are saved at once.
-            if todo[waiting] >= 0:
-                todo[waiting], waiting = ~node, waiting + 1
+            if stack[waiting] >= 0:
+                stack[waiting], waiting = ~node, waiting + 1
                 for side in (1 - larger, larger):
                     if found[side] > 0:
-                        todo[waiting], waiting = own[node, side], waiting + 1
+                        stack[waiting], waiting = own[node, side], waiting + 1
                 continue
             if found[larger] <= 0:
                 kind, row, leaf, other, flip = _PAIR, BUNDLE + depth if depth else save_in, -found[1], -found[0], 0

@@ -106,22 +106,27 @@ def _batches(piece: Piece, schema: pa.Schema, zone: str) -> Iterator[pa.RecordBa
         names = {name.lower(): name for name in file.schema_arrow.names}
         names |= {name: name for name in file.schema_arrow.names}
         folders = {name.lower(): value for name, value in piece.partitions.items()}
+        sources = [_source(field, names, folders, zone) for field in schema]
         at = ends[own[0]]
         for batch in file.iter_batches(int(min(_BATCH_ROWS, _BATCH_BYTES / (width + 1) + 1)), own, use_threads=False):
             first, at = at, at + len(batch)
             if at > piece.start:
                 batch = batch[max(piece.start - first, 0) : stop - first]
-                columns = []
-                for field in schema:
-                    name = names.get(field.name, names.get(field.name.lower()))
-                    if field.name.lower() in folders or name is None:
-                        value = _folder_value(folders.get(field.name.lower()), field.type, zone)
-                        columns.append(pa.repeat(value, len(batch)))
-                    else:
-                        columns.append(as_type(batch.column(name), field.type))
+                columns = [
+                    as_type(batch.column(source), kind) if isinstance(source, str) else pa.repeat(source, len(batch))
+                    for source, kind in zip(sources, schema.types)
+                ]
                 yield pa.RecordBatch.from_arrays(columns, schema=schema)
             if at >= stop:
                 return
+
+
+def _source(field: pa.Field, names: dict[str, str], folders: dict[str, str], zone: str) -> str | pa.Scalar:
+    """Return the file's name for a column; or the one value of a partition column, or of one that the file lacks."""
+    name = names.get(field.name, names.get(field.name.lower()))
+    if field.name.lower() in folders or name is None:
+        return _folder_value(folders.get(field.name.lower()), field.type, zone)
+    return name
 
 
 def _refuse_old_calendar(file: pq.ParquetFile) -> None:
